@@ -1,0 +1,1 @@
+//! The primfleet agent: builds suites and measures them on a node's devices.

@@ -1,0 +1,3 @@
+//! Verdicts, history and reports from primfleet's measurements.
+
+pub mod model;

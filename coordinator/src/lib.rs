@@ -1,0 +1,1 @@
+//! The primfleet coordinator: plans, schedules, stores and serves runs.

@@ -1,0 +1,1 @@
+//! GPU primitives in cubecl, and the runner that verifies and times them.

@@ -1,0 +1,29 @@
+//! Compiles the `.proto` files with protox, so that no `protoc` is needed.
+
+use std::{env, error::Error, fs, path::PathBuf};
+
+use prost::Message;
+
+const FILES: [&str; 2] = ["primfleet/v1/runner.proto", "primfleet/v1/fleet.proto"];
+const JSON_MESSAGES: [&str; 3] = ["ListedCase", "Candidate", "CaseResult"];
+
+fn main() -> Result<(), Box<dyn Error>> {
+    println!("cargo::rerun-if-changed=proto");
+    let descriptors = protox::compile(FILES, ["proto"])?;
+    let out = PathBuf::from(env::var("OUT_DIR")?);
+    fs::write(out.join("descriptors.bin"), descriptors.encode_to_vec())?;
+
+    let grpc = env::var_os("CARGO_FEATURE_GRPC").is_some();
+    let mut builder = tonic_prost_build::configure()
+        .build_client(grpc)
+        .build_server(grpc)
+        .btree_map(".")
+        .field_attribute(".primfleet.v1.CaseResult.status", r#"#[serde(with = "crate::status")]"#);
+    for message in JSON_MESSAGES {
+        builder = builder.message_attribute(
+            format!(".primfleet.v1.{message}"),
+            "#[derive(serde::Serialize, serde::Deserialize)] #[serde(default)]",
+        );
+    }
+    Ok(builder.compile_fds(descriptors)?)
+}

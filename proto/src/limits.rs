@@ -1,0 +1,10 @@
+//! Size limits that both ends of a connection enforce.
+
+/// The largest gRPC message.
+pub const MESSAGE_BYTES: usize = 64 << 20;
+/// The payload of one message of a streamed file.
+pub const CHUNK_BYTES: usize = 1 << 20;
+/// The largest artifact, packed or unpacked, and the largest source pack.
+pub const ARTIFACT_BYTES: u64 = 8 << 30;
+/// How much of the end of a build's or an invocation's output is kept.
+pub const LOG_BYTES: usize = 64 << 10;

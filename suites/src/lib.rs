@@ -1,0 +1,1 @@
+//! Suites, and each benchmark harness's command line and result format.
