@@ -1,1 +1,6 @@
 //! GPU primitives in cubecl, and the runner that verifies and times them.
+
+pub mod families;
+pub mod family;
+pub mod gpu;
+pub mod inputs;

@@ -1,0 +1,12 @@
+//! The benchmark families. Each `pub mod` line registers one, through its `cases` function.
+
+use crate::family::Case;
+
+const FAMILIES: &[fn() -> Vec<Case>] = include!(concat!(env!("OUT_DIR"), "/families.rs"));
+
+/// Every family's default cases, sorted by id.
+pub fn cases() -> Vec<Case> {
+    let mut cases: Vec<Case> = FAMILIES.iter().flat_map(|cases| cases()).collect();
+    cases.sort_by_cached_key(Case::id);
+    cases
+}
