@@ -4,3 +4,7 @@ pub mod families;
 pub mod family;
 pub mod gpu;
 pub mod inputs;
+
+pub mod element;
+pub mod operator;
+pub mod warp;
