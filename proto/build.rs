@@ -4,8 +4,22 @@ use std::{env, error::Error, fs, path::PathBuf};
 
 use prost::Message;
 
-const FILES: [&str; 2] = ["primfleet/v1/runner.proto", "primfleet/v1/fleet.proto"];
-const JSON_MESSAGES: [&str; 3] = ["ListedCase", "Candidate", "CaseResult"];
+const FILES: &[&str] = &[
+    "primfleet/v1/runner.proto",
+    "primfleet/v1/fleet.proto",
+    "primfleet/v1/coordinator.proto",
+    "primfleet/journal/journal.proto",
+];
+/// The messages that runners and `--json` print.
+const JSON_MESSAGES: &[&str] = &[
+    "ListedCase",
+    "Candidate",
+    "CaseResult",
+    "RunStatus",
+    "ArchStatus",
+    "RunProblem",
+    "DeviceStatus",
+];
 
 fn main() -> Result<(), Box<dyn Error>> {
     println!("cargo::rerun-if-changed=proto");
