@@ -2,8 +2,10 @@
 
 use std::{collections::BTreeMap, sync::Arc};
 
-use primfleet_proto::{CaseResult, Sensors, Side};
+use primfleet_proto::{CaseResult, Sensors, Side, Status};
 use serde::{Deserialize, Serialize};
+
+use crate::rule::invocation_time;
 
 /// Everything that is known of one run.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -142,4 +144,36 @@ pub struct InvocationInfo {
     /// Whether this side ran before the other in its round.
     pub first: bool,
     pub sensors: Sensors,
+}
+
+impl RunData {
+    /// The platform of the case with this index.
+    pub fn platform_of(&self, case: usize) -> &Platform {
+        &self.info.platforms[self.cases[case].platform].platform
+    }
+
+    /// Each case's measurements in round order, with the discarded ones.
+    pub fn measurements_by_case(&self) -> Vec<Vec<&Measurement>> {
+        let mut by_case = vec![Vec::new(); self.cases.len()];
+        for measurement in &self.measurements {
+            by_case[measurement.case].push(measurement);
+        }
+        by_case.iter_mut().for_each(|case| case.sort_by_key(|measurement| measurement.round));
+        by_case
+    }
+}
+
+impl Measurement {
+    /// The [`invocation_time`] of a case that ended well.
+    pub fn time_ns(&self) -> Option<f64> {
+        invocation_time(&self.result.samples_ns).filter(|_| self.result.status() == Status::Ok)
+    }
+
+    pub fn bytes_per_second(&self) -> Option<f64> {
+        Some(self.result.bytes? * 1e9 / self.time_ns()?)
+    }
+
+    pub fn items_per_second(&self) -> Option<f64> {
+        Some(self.result.items? * 1e9 / self.time_ns()?)
+    }
 }

@@ -60,7 +60,7 @@ pub struct VerdictRow {
     pub reason: String,
     /// Head time / base time - 1.
     pub change: Option<f64>,
-    /// A 95% interval for the change, valid whenever the rounds stopped. Absent with too few rounds.
+    /// An interval of [`COVERAGE`](crate::rule::COVERAGE) for the change. Absent with too few rounds.
     pub change_low: Option<f64>,
     pub change_high: Option<f64>,
     /// The median over each side's invocations.
@@ -68,13 +68,14 @@ pub struct VerdictRow {
     pub head_ns: Option<f64>,
     /// Rounds that count. Zero for a case that was never run.
     pub rounds: u32,
-    /// Set on `fixed`, and on a `broken` that is not the head commit's doing.
+    /// Whether base failed too: then `broken` is not the head commit's doing.
     pub broken_in_base: bool,
 }
 
 impl VerdictRow {
     /// Whether the case regressed or newly broke.
     pub fn fails_run(&self) -> bool {
-        self.verdict == Verdict::Regressed || self.verdict == Verdict::Broken && !self.broken_in_base
+        self.verdict == Verdict::Regressed
+            || self.verdict == Verdict::Broken && !self.broken_in_base
     }
 }

@@ -1,0 +1,228 @@
+//! An analysis as columns.
+
+use std::{
+    cmp::Reverse,
+    collections::{BTreeMap, HashMap, HashSet},
+    iter,
+    path::Path,
+    sync::Arc,
+};
+
+use polars::prelude::{Column, DataFrame, IdxCa, IdxSize, NamedFrom, PolarsResult, Series};
+use primfleet_proto::Side;
+use serde_json::json;
+
+use super::{RESULTS, RUN_KEY, SAMPLES, Staged, VERDICTS, Writer, parquet_error};
+use crate::{
+    Analysis, Error,
+    model::{Measurement, RunData},
+};
+
+/// The columns of `results.parquet` that each of its samples repeats.
+const SAMPLE_KEYS: [&str; 14] = [
+    "run",
+    "suite",
+    "case",
+    "arch",
+    "model",
+    "partition",
+    "size",
+    "seed",
+    "device",
+    "commit",
+    "side",
+    "round",
+    "discarded",
+    "result_row",
+];
+/// Samples are written in row groups of about this many, which bounds the memory that they take.
+const GROUP_SAMPLES: usize = 1 << 18;
+/// The commonest parameters get columns of their own. All are in the `parameters` column.
+const PARAMETER_COLUMNS: usize = 200;
+
+impl Analysis {
+    /// Writes `samples.parquet`, `results.parquet` and `verdicts.parquet`, making `dir` if need be.
+    /// No file is replaced until all three are on disk.
+    pub fn write_parquet(&self, dir: &Path) -> Result<(), Error> {
+        let data = &self.data;
+        let run = json!(data.info).to_string();
+        let metadata = [(RUN_KEY, run.as_str())];
+        let cases = case_frame(data).map_err(parquet_error(dir))?;
+        let mut results = result_frame(data, &cases).map_err(parquet_error(dir))?;
+        let mut verdicts = self.verdict_frame(&cases).map_err(parquet_error(dir))?;
+        let files = [
+            Staged::write(&dir.join(SAMPLES), &metadata, |writer| {
+                write_samples(data, &results, writer)
+            })?,
+            Staged::write(&dir.join(RESULTS), &metadata, |writer| writer.finish(&mut results))?,
+            Staged::write(&dir.join(VERDICTS), &metadata, |writer| writer.finish(&mut verdicts))?,
+        ];
+        files.into_iter().try_for_each(Staged::publish)
+    }
+
+    fn verdict_frame(&self, cases: &DataFrame) -> PolarsResult<DataFrame> {
+        let (info, rows) = (&self.data.info, &self.verdicts);
+        let planned = &self.data.cases;
+        cases.hstack(&[
+            column("base_commit", rows, |_| info.base_commit.as_str()),
+            column("head_commit", rows, |_| info.head_commit.as_str()),
+            column("verdict", rows, |row| row.verdict.name()),
+            column("reason", rows, |row| row.reason.as_str()),
+            column("change", rows, |row| row.change),
+            column("change_low", rows, |row| row.change_low),
+            column("change_high", rows, |row| row.change_high),
+            column("base_ns", rows, |row| row.base_ns),
+            column("head_ns", rows, |row| row.head_ns),
+            column("rounds", rows, |row| row.rounds),
+            column("broken_in_base", rows, |row| row.broken_in_base),
+            column("in_base", planned, |case| case.in_base),
+            column("in_head", planned, |case| case.in_head),
+            column("resolution", planned, |case| case.policy.resolution),
+            column("smallest_effect", planned, |case| case.policy.smallest_effect),
+            column("max_rounds", planned, |case| case.policy.max_rounds),
+            column("platform_index", planned, |case| case.platform as u32),
+        ])
+    }
+}
+
+fn column<'a, Row, Value, Kind: ?Sized>(
+    name: &str,
+    rows: &'a [Row],
+    value: impl FnMut(&'a Row) -> Value,
+) -> Column
+where
+    Series: NamedFrom<Vec<Value>, Kind>,
+{
+    Column::new(name.into(), rows.iter().map(value).collect::<Vec<_>>())
+}
+
+fn indices(indices: Vec<IdxSize>) -> IdxCa {
+    IdxCa::from_vec("".into(), indices)
+}
+
+/// A row for each case, with the columns that verdicts and results share.
+fn case_frame(data: &RunData) -> PolarsResult<DataFrame> {
+    let (info, cases) = (&data.info, &data.cases);
+    let rows: Vec<usize> = (0..cases.len()).collect();
+    let mut sizes = vec![None; cases.len()];
+    for measurement in data.measurements.iter().filter(|m| m.result.size > 0) {
+        if measurement.side == Side::Head || sizes[measurement.case].is_none() {
+            sizes[measurement.case] = Some(measurement.result.size);
+        }
+    }
+    let columns = vec![
+        column("run", cases, |_| info.run.as_str()),
+        column("suite", cases, |_| info.suite.as_str()),
+        column("case", cases, |case| case.case.as_str()),
+        column("arch", &rows, |&row| data.platform_of(row).arch.as_str()),
+        column("model", &rows, |&row| data.platform_of(row).model.as_str()),
+        column("partition", &rows, |&row| data.platform_of(row).partition.as_str()),
+        column("size", &sizes, |&size| info.size.or(size)),
+        column("seed", cases, |_| info.seed),
+        column("parameters", cases, |case| json!(case.parameters).to_string()),
+        column("verdict_row", &rows, |&row| row as u32),
+    ];
+    DataFrame::new(cases.len(), columns)
+}
+
+fn result_frame(data: &RunData, cases: &DataFrame) -> PolarsResult<DataFrame> {
+    let (info, rows) = (&data.info, &data.measurements);
+    let case_rows = indices(rows.iter().map(|m| m.case as IdxSize).collect());
+    let timed: Vec<(&Measurement, Option<f64>)> = rows.iter().map(|m| (m, m.time_ns())).collect();
+    let is_base = |m: &Measurement| m.side == Side::Base;
+    let mut invocations = HashMap::new();
+    let mut next_row = 0u32..;
+    let mut frame = cases.take(&case_rows)?.hstack(&[
+        column("device", rows, |m| m.invocation.device.as_str()),
+        column("commit", rows, |m| {
+            if is_base(m) { &info.base_commit } else { &info.head_commit }.as_str()
+        }),
+        column("side", rows, |m| if is_base(m) { "base" } else { "head" }),
+        column("round", rows, |m| m.round),
+        column("discarded", rows, |m| m.discarded.as_deref()),
+        column("status", rows, |m| m.result.status().name()),
+        column("message", rows, |m| m.result.message.as_str()),
+        column("time_ns", &timed, |&(_, time)| time),
+        column("samples", rows, |m| m.result.samples_ns.len() as u32),
+        column("bytes_per_second", &timed, |&(m, time)| Some(m.result.bytes? * 1e9 / time?)),
+        column("items_per_second", &timed, |&(m, time)| Some(m.result.items? * 1e9 / time?)),
+        column("bytes", rows, |m| m.result.bytes),
+        column("items", rows, |m| m.result.items),
+        column("bytes_moved", rows, |m| m.result.bytes_moved),
+        column("copy_bytes_per_second", rows, |m| m.result.copy_bytes_per_second),
+        column("reported_size", rows, |m| m.result.size),
+        column("protocol", rows, |m| m.result.protocol),
+        column("timing_method", rows, |m| m.result.method.as_str()),
+        column("code_path", rows, |m| m.result.path.as_str()),
+        column("details", rows, |m| serde_json::to_string(&m.result.details).unwrap_or_default()),
+        column("toolchain", rows, |m| {
+            info.platforms[data.cases[m.case].platform].toolchain.as_str()
+        }),
+        column("driver", rows, |m| m.invocation.driver.as_str()),
+        column("hostname", rows, |m| m.invocation.hostname.as_str()),
+        column("started_unix_ms", rows, |m| m.invocation.started_unix_ms),
+        column("ran_first", rows, |m| m.invocation.first),
+        column("start_celsius", rows, |m| m.invocation.sensors.start_celsius),
+        column("end_celsius", rows, |m| m.invocation.sensors.end_celsius),
+        column("core_mhz", rows, |m| m.invocation.sensors.core_mhz),
+        column("memory_mhz", rows, |m| m.invocation.sensors.memory_mhz),
+        column("peak_watts", rows, |m| m.invocation.sensors.peak_watts),
+        column("other_users", rows, |m| m.invocation.sensors.other_users),
+        column("throttled", rows, |m| m.invocation.sensors.throttled),
+        column("invocation", rows, |m| {
+            let next = invocations.len() as u32;
+            *invocations.entry(Arc::as_ptr(&m.invocation)).or_insert(next)
+        }),
+        column("result_row", rows, |_| next_row.next()),
+    ])?;
+    if info.size.is_none() {
+        frame
+            .with_column(column("size", rows, |m| Some(m.result.size).filter(|&size| size > 0)))?;
+    }
+    let parameters = parameter_frame(data, &frame)?.take(&case_rows)?;
+    frame.hstack(parameters.columns())
+}
+
+/// A row for each case and a column for each parameter, named unlike any column of `beside`.
+fn parameter_frame(data: &RunData, beside: &DataFrame) -> PolarsResult<DataFrame> {
+    let mut uses: BTreeMap<&str, usize> = BTreeMap::new();
+    for key in data.cases.iter().flat_map(|case| case.parameters.keys()) {
+        *uses.entry(key).or_default() += 1;
+    }
+    let mut keys: Vec<&str> = uses.keys().copied().collect();
+    keys.sort_by_key(|key| Reverse(uses[key]));
+    keys.truncate(PARAMETER_COLUMNS);
+    keys.sort_unstable();
+
+    // DuckDB does not tell names apart by case.
+    let mut taken: HashSet<String> =
+        beside.columns().iter().map(|column| column.name().to_lowercase()).collect();
+    let columns = keys.into_iter().map(|key| {
+        let mut name = key.to_owned();
+        while name.is_empty() || !taken.insert(name.to_lowercase()) {
+            name.insert_str(0, "parameter_");
+        }
+        column(&name, &data.cases, |case| case.parameters.get(key).map(String::as_str))
+    });
+    DataFrame::new(data.cases.len(), columns.collect())
+}
+
+fn write_samples(data: &RunData, results: &DataFrame, writer: Writer) -> PolarsResult<u64> {
+    let keys = results.select(SAMPLE_KEYS)?;
+    let group = |rows: Vec<IdxSize>, times: Vec<f64>| {
+        let mut frame =
+            keys.take(&indices(rows))?.hstack(&[Column::new("time_ns".into(), times)])?;
+        frame.align_chunks();
+        PolarsResult::Ok(frame)
+    };
+    let mut writer = writer.batched(group(Vec::new(), Vec::new())?.schema())?;
+    let (mut rows, mut times) = (Vec::new(), Vec::new());
+    for (row, measurement) in data.measurements.iter().enumerate() {
+        rows.extend(iter::repeat_n(row as IdxSize, measurement.result.samples_ns.len()));
+        times.extend(&measurement.result.samples_ns);
+        if times.len() >= GROUP_SAMPLES || row + 1 == data.measurements.len() {
+            writer.write_batch(&group(std::mem::take(&mut rows), std::mem::take(&mut times))?)?;
+        }
+    }
+    writer.finish()
+}

@@ -1,0 +1,75 @@
+//! Findings from invocations that the rule did not schedule: result files, and two stored runs.
+//! No coin ordered them, so significance rests on Student's t or on an allowance.
+
+use super::{
+    Basis, Finding, Pair,
+    estimate::{Estimate, Look, median},
+    verdict,
+};
+use crate::{Verdict, model::Policy};
+
+/// How much two processes of the same code are assumed to differ at most, beyond the spread of
+/// their samples, where there are too few of them to measure it.
+pub(crate) const ALLOWANCE: f64 = 0.10;
+/// How much the same code is assumed to drift at most between two runs.
+pub(crate) const DRIFT: f64 = 0.02;
+
+pub(crate) struct Test {
+    pub policy: Policy,
+    /// The case's chance of a false alarm, in each direction.
+    pub level: f64,
+    /// The typical interquartile range of an invocation's samples, as a log ratio.
+    pub spread: f64,
+}
+
+impl Test {
+    pub fn paired(&self, rounds: &[Pair]) -> Finding {
+        let ratios: Vec<f64> = rounds.iter().map(Pair::log_ratio).collect();
+        let Some(range) = extremes(&ratios) else { return Finding::open(None) };
+        self.either(Estimate::of_rounds(rounds), 0.0, median(ratios), range)
+    }
+
+    pub fn unpaired(&self, base_ns: &[f64], head_ns: &[f64]) -> Finding {
+        let (Some(base), Some(head)) = (extremes(base_ns), extremes(head_ns)) else {
+            return Finding::open(None);
+        };
+        let centre = (median(head_ns.iter().copied()) / median(base_ns.iter().copied())).ln();
+        let range = ((head.0 / base.1).ln(), (head.1 / base.0).ln());
+        self.either(Estimate::of_sides(base_ns, head_ns), DRIFT.ln_1p(), centre, range)
+    }
+
+    /// Student's t can say little with two or three invocations a side, so a change that the
+    /// allowance finds stands too. Otherwise more invocations could find less than one does.
+    fn either(
+        &self,
+        estimate: Option<Estimate>,
+        margin: f64,
+        centre: f64,
+        range: (f64, f64),
+    ) -> Finding {
+        let allowed = self.by_allowance(centre, range);
+        let Some(estimate) = estimate else { return allowed };
+        let significant = || estimate.tail_beyond(margin) <= self.level;
+        let measured = Finding::of(&estimate, Look::Only, self.policy, Basis::Student, significant);
+        let changed =
+            |finding: &Finding| matches!(finding.verdict, Verdict::Regressed | Verdict::Improved);
+        if changed(&allowed) && !changed(&measured) { allowed } else { measured }
+    }
+
+    /// Invocations that disagree widen the allowance by half of their range.
+    fn by_allowance(&self, centre: f64, (least, most): (f64, f64)) -> Finding {
+        let reach = ALLOWANCE.ln_1p() + self.spread + (most - least) / 2.0;
+        let (change, low, high) =
+            (centre.exp_m1(), (least - reach).exp_m1(), (most + reach).exp_m1());
+        Finding {
+            verdict: verdict(change, (low, high), self.policy, || low > 0.0 || high < 0.0),
+            interval: Some((low, high)),
+            basis: Basis::Allowance,
+            ..Finding::open(Some(change))
+        }
+    }
+}
+
+fn extremes(values: &[f64]) -> Option<(f64, f64)> {
+    Some((values.iter().copied().reduce(f64::min)?, values.iter().copied().reduce(f64::max)?))
+}
