@@ -1,0 +1,149 @@
+//! The file's tables as they are written, and the checks that span several values.
+
+use std::{collections::BTreeMap, path::Path, time::Duration};
+
+use primfleet_proto::Recipe;
+use regex::Regex;
+use serde::Deserialize;
+
+use super::{Config, Nightly, Overrides, Repo, Slurm, Suite, values};
+use crate::Harness;
+
+const NAME_CHARS: usize = 64;
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct File {
+    #[serde(default)]
+    suite: BTreeMap<String, SuiteTable>,
+    #[serde(default)]
+    slurm: BTreeMap<String, Slurm>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields, expecting = "a table headed [suite.NAME]")]
+struct SuiteTable {
+    #[serde(deserialize_with = "values::operand")]
+    repo: String,
+    #[serde(default, deserialize_with = "values::branch")]
+    branch: Option<String>,
+    harness: Harness,
+    #[serde(default)]
+    build: String,
+    #[serde(deserialize_with = "values::globs")]
+    binaries: Vec<String>,
+    #[serde(default, deserialize_with = "values::globs")]
+    files: Vec<String>,
+    #[serde(default)]
+    args: Vec<String>,
+    #[serde(default, deserialize_with = "values::folders")]
+    sparse: Vec<String>,
+    #[serde(default = "values::minutes::<120>", deserialize_with = "values::duration")]
+    build_timeout: Duration,
+    #[serde(default = "values::minutes::<5>", deserialize_with = "values::duration")]
+    case_timeout: Duration,
+    #[serde(default = "values::minutes::<720>", deserialize_with = "values::duration")]
+    deadline: Duration,
+    #[serde(default, deserialize_with = "values::percentage")]
+    resolution: Option<f64>,
+    #[serde(default, deserialize_with = "values::percentage")]
+    smallest_effect: Option<f64>,
+    #[serde(default, deserialize_with = "values::rounds")]
+    max_rounds: Option<u32>,
+    #[serde(default)]
+    policy: Vec<PolicyTable>,
+    nightly: Option<Nightly>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields, expecting = "a table headed [[suite.NAME.policy]]")]
+struct PolicyTable {
+    #[serde(deserialize_with = "values::regex")]
+    cases: Regex,
+    #[serde(default, deserialize_with = "values::percentage")]
+    resolution: Option<f64>,
+    #[serde(default, deserialize_with = "values::percentage")]
+    smallest_effect: Option<f64>,
+    #[serde(default, deserialize_with = "values::rounds")]
+    max_rounds: Option<u32>,
+}
+
+impl File {
+    pub fn into_config(self, folder: &Path) -> Result<Config, String> {
+        let mut config = Config { suites: BTreeMap::new(), slurm: self.slurm };
+        for arch in config.slurm.keys() {
+            check_name(arch).map_err(|cause| format!("[slurm.{arch}]: {cause}"))?;
+        }
+        for (name, table) in self.suite {
+            let suite = table.into_suite(&name, folder);
+            let suite = suite.map_err(|cause| format!("[suite.{name}]: {cause}"))?;
+            config.suites.insert(name, suite);
+        }
+        Ok(config)
+    }
+}
+
+impl SuiteTable {
+    fn into_suite(self, name: &str, folder: &Path) -> Result<Suite, String> {
+        check_name(name)?;
+        if self.binaries.is_empty() {
+            return Err("`binaries` needs at least one glob".into());
+        }
+        self.harness.check_args(&self.args).map_err(|error| error.to_string())?;
+        let sets_inputs = |nightly: &Nightly| nightly.size.is_some() || nightly.seed.is_some();
+        if !self.harness.takes_inputs() && self.nightly.as_ref().is_some_and(sets_inputs) {
+            return Err(format!("{} binaries take no `size` or `seed`", self.harness));
+        }
+        let Self { resolution, smallest_effect, max_rounds, .. } = self;
+        let policies = self.policy.into_iter().map(|policy| {
+            let PolicyTable { cases, resolution, smallest_effect, max_rounds } = policy;
+            (cases, Overrides { resolution, smallest_effect, max_rounds })
+        });
+        Ok(Suite {
+            name: name.to_owned(),
+            repo: repo(self.repo, folder),
+            branch: self.branch,
+            harness: self.harness,
+            nightly: self.nightly,
+            deadline: self.deadline,
+            overrides: Overrides { resolution, smallest_effect, max_rounds },
+            policies: policies.collect(),
+            recipe: Recipe {
+                suite: name.to_owned(),
+                harness: self.harness.name().to_owned(),
+                // A script of several lines keeps the file's line ends, and no shell takes CRLF.
+                build: self.build.replace("\r\n", "\n"),
+                binaries: self.binaries,
+                files: self.files,
+                args: self.args,
+                sparse: self.sparse,
+                build_timeout_ms: self.build_timeout.as_millis() as u64,
+                case_timeout_ms: self.case_timeout.as_millis() as u64,
+            },
+        })
+    }
+}
+
+/// Git's own rule: a colon before the first slash makes a URL, as in `git@host:path`.
+fn repo(text: String, folder: &Path) -> Repo {
+    if text.split('/').next().is_some_and(|first| first.contains(':')) {
+        return Repo::Url(text);
+    }
+    let path = match text.strip_prefix("~/").zip(std::env::home_dir()) {
+        Some((rest, home)) => home.join(rest),
+        None => folder.join(text),
+    };
+    Repo::Path(path.components().collect())
+}
+
+fn check_name(name: &str) -> Result<(), String> {
+    let safe = name.len() <= NAME_CHARS
+        && name.starts_with(|first: char| first.is_ascii_alphanumeric())
+        && name.chars().all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c));
+    safe.then_some(()).ok_or_else(|| {
+        format!(
+            "a name is up to {NAME_CHARS} letters, digits, `-`, `_` and `.`, \
+             and begins with a letter or digit"
+        )
+    })
+}

@@ -1,0 +1,159 @@
+//! `primfleet.toml`.
+
+mod explain;
+mod file;
+#[cfg(test)]
+mod tests;
+mod values;
+
+use std::{
+    collections::BTreeMap,
+    path::{Path, PathBuf},
+    time::Duration,
+};
+
+use primfleet_proto::Recipe;
+use regex::Regex;
+use serde::Deserialize;
+
+use crate::{Harness, text};
+
+/// The largest configuration file.
+const FILE_BYTES: u64 = 1 << 20;
+
+/// What is wrong with a configuration or with the choice of a suite. Always the user's to mend.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct ConfigError(String);
+
+#[derive(Clone, Debug, Default)]
+pub struct Config {
+    pub suites: BTreeMap<String, Suite>,
+    /// By architecture.
+    pub slurm: BTreeMap<String, Slurm>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Suite {
+    /// Safe as the name of a folder.
+    pub name: String,
+    pub repo: Repo,
+    pub branch: Option<String>,
+    pub harness: Harness,
+    pub nightly: Option<Nightly>,
+    /// How long a run may take before it is ended as incomplete.
+    pub deadline: Duration,
+    recipe: Recipe,
+    overrides: Overrides,
+    policies: Vec<(Regex, Overrides)>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Repo {
+    Url(String),
+    /// Absolute.
+    Path(PathBuf),
+}
+
+/// Where a case departs from the default policy. Changes are fractions: 0.02 is 2%.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Overrides {
+    pub resolution: Option<f64>,
+    pub smallest_effect: Option<f64>,
+    pub max_rounds: Option<u32>,
+}
+
+#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Nightly {
+    /// A cron expression.
+    #[serde(deserialize_with = "values::schedule")]
+    pub schedule: String,
+    #[serde(default = "values::utc", deserialize_with = "values::time_zone")]
+    pub time_zone: String,
+    #[serde(default, deserialize_with = "values::filter")]
+    pub filter: Option<String>,
+    /// Empty for every architecture.
+    #[serde(default)]
+    pub arch: Vec<String>,
+    #[serde(default, deserialize_with = "values::size")]
+    pub size: Option<u64>,
+    pub seed: Option<u32>,
+    /// The most comparisons that one night may spend on bisection.
+    #[serde(default = "values::count::<30>")]
+    pub bisect_budget: u32,
+    #[serde(default, deserialize_with = "values::http_url")]
+    pub webhook: Option<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Slurm {
+    pub partition: String,
+    #[serde(default = "values::count::<1>", deserialize_with = "values::positive")]
+    pub max_jobs: u32,
+    #[serde(default)]
+    pub sbatch_args: Vec<String>,
+    #[serde(default = "values::minutes::<240>", deserialize_with = "values::duration")]
+    pub time_limit: Duration,
+    #[serde(default = "values::minutes::<2>", deserialize_with = "values::duration")]
+    pub idle_exit: Duration,
+    /// The path of the `agent` binary on the nodes.
+    #[serde(default = "values::agent")]
+    pub agent: String,
+    /// The coordinator's URL as the nodes reach it.
+    #[serde(default, deserialize_with = "values::http_url")]
+    pub coordinator: Option<String>,
+    #[serde(default)]
+    pub agent_args: Vec<String>,
+}
+
+impl Config {
+    pub fn load(path: impl AsRef<Path>) -> Result<Config, ConfigError> {
+        let path = path.as_ref();
+        let named = |cause: String| ConfigError(format!("{}: {cause}", path.display()));
+        let text = text::read(path, FILE_BYTES).map_err(|error| named(error.to_string()))?;
+        text::check_decoded(&text).map_err(named)?;
+        let absolute = std::path::absolute(path).map_err(|error| named(error.to_string()))?;
+        Config::parse(&text, absolute.parent().unwrap_or(&absolute)).map_err(|error| named(error.0))
+    }
+
+    /// `folder` is absolute, and is what a relative `repo` starts from.
+    pub fn parse(text: &str, folder: &Path) -> Result<Config, ConfigError> {
+        let file: file::File =
+            toml::from_str(text).map_err(|error| ConfigError(explain::toml(&error, text)))?;
+        file.into_config(folder).map_err(ConfigError)
+    }
+
+    /// The suite of that name, or the only one.
+    pub fn suite(&self, name: Option<&str>) -> Result<&Suite, ConfigError> {
+        let names = || self.suites.keys().map(String::as_str).collect::<Vec<_>>();
+        let mut suites = self.suites.values();
+        match (name, suites.next(), suites.next()) {
+            (_, None, _) => Err("no suite is configured: add a [suite.NAME] table".to_owned()),
+            (None, Some(only), None) => Ok(only),
+            (None, ..) => Err(format!("choose a suite with --suite: {}", names().join(", "))),
+            (Some(name), ..) => {
+                self.suites.get(name).ok_or_else(|| explain::unknown("suite", name, &names()))
+            }
+        }
+        .map_err(ConfigError)
+    }
+}
+
+impl Suite {
+    /// What an agent needs to build and run the suite.
+    pub fn recipe(&self) -> Recipe {
+        self.recipe.clone()
+    }
+
+    /// The suite's own settings, overridden key by key by each matching policy in the file's order.
+    pub fn policy(&self, case: &str) -> Overrides {
+        let matching = self.policies.iter().filter(|(cases, _)| cases.is_match(case));
+        matching.fold(self.overrides, |earlier, (_, later)| Overrides {
+            resolution: later.resolution.or(earlier.resolution),
+            smallest_effect: later.smallest_effect.or(earlier.smallest_effect),
+            max_rounds: later.max_rounds.or(earlier.max_rounds),
+        })
+    }
+}

@@ -1,0 +1,153 @@
+//! Defaults and checks of single values. A check made while deserializing gets a line number.
+
+use std::{
+    path::{Component, Path},
+    time::Duration,
+};
+
+use regex::Regex;
+use serde::{Deserialize, Deserializer, de::Error};
+use toml::Value;
+
+/// Keeps every sum of a duration and a clock reading in range.
+const LONGEST: Duration = Duration::from_secs(365 * 24 * 3600);
+
+pub fn count<const N: u32>() -> u32 {
+    N
+}
+
+pub fn minutes<const N: u64>() -> Duration {
+    Duration::from_secs(N * 60)
+}
+
+pub fn utc() -> String {
+    "UTC".into()
+}
+
+pub fn agent() -> String {
+    "agent".into()
+}
+
+fn checked<'de, D: Deserializer<'de>, Raw: Deserialize<'de>, T>(
+    deserializer: D,
+    check: impl FnOnce(Raw) -> Result<T, String>,
+) -> Result<T, D::Error> {
+    check(Raw::deserialize(deserializer)?).map_err(D::Error::custom)
+}
+
+pub fn positive<'de, D: Deserializer<'de>>(deserializer: D) -> Result<u32, D::Error> {
+    checked(deserializer, |n: u32| if n > 0 { Ok(n) } else { Err("must be at least 1".into()) })
+}
+
+pub fn rounds<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<u32>, D::Error> {
+    positive(deserializer).map(Some)
+}
+
+pub fn duration<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Duration, D::Error> {
+    checked(deserializer, |value: Value| {
+        let duration = value.as_str().and_then(|text| humantime::parse_duration(text.trim()).ok());
+        duration.filter(|duration| (Duration::from_millis(1)..=LONGEST).contains(duration)).ok_or(
+            r#"give a duration from 1ms to 365d with its unit, such as "90s" or "1h 30m""#.into(),
+        )
+    })
+}
+
+/// A bare 0.5 could be half or half a percent, so the sign is required.
+pub fn percentage<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<f64>, D::Error> {
+    checked(deserializer, |value: Value| {
+        let number = value.as_str().and_then(|text| text.trim().strip_suffix('%'));
+        match number.and_then(|number| number.trim().parse::<f64>().ok()) {
+            Some(percent) if percent > 0.0 && percent < 100.0 => Ok(Some(percent / 100.0)),
+            Some(_) => Err("must be above 0% and below 100%".into()),
+            None => Err(r#"give a percentage with its sign, such as "2%" or "0.5%""#.into()),
+        }
+    })
+}
+
+pub fn size<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<u64>, D::Error> {
+    checked(deserializer, |value: Value| {
+        let text = value.as_str().map_or_else(|| value.to_string(), str::to_owned);
+        crate::parse_size(&text).map(Some).map_err(|error| error.to_string())
+    })
+}
+
+pub fn regex<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Regex, D::Error> {
+    checked(deserializer, |text: String| Regex::new(&text).map_err(|error| error.to_string()))
+}
+
+pub fn filter<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<String>, D::Error> {
+    regex(deserializer).map(|regex| Some(regex.to_string()))
+}
+
+pub fn schedule<'de, D: Deserializer<'de>>(deserializer: D) -> Result<String, D::Error> {
+    checked(deserializer, |text: String| match text.parse::<croner::Cron>() {
+        Ok(_) => Ok(text),
+        Err(error) => Err(format!(r#"not a cron expression such as "0 2 * * *": {error}"#)),
+    })
+}
+
+pub fn time_zone<'de, D: Deserializer<'de>>(deserializer: D) -> Result<String, D::Error> {
+    checked(deserializer, |text: String| match text.parse::<chrono_tz::Tz>() {
+        Ok(_) => Ok(text),
+        Err(_) => Err(format!(r#"`{text}` is not an IANA time zone such as "Europe/Budapest""#)),
+    })
+}
+
+pub fn http_url<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<String>, D::Error> {
+    checked(deserializer, |text: String| match text.split_once("://") {
+        Some(("http" | "https", rest)) if !rest.is_empty() => Ok(Some(text)),
+        _ => Err("give a URL that begins with http:// or https://".into()),
+    })
+}
+
+/// Text that git will get as an argument, and must not take for an option.
+pub fn operand<'de, D: Deserializer<'de>>(deserializer: D) -> Result<String, D::Error> {
+    checked(deserializer, |text: String| match text.trim() {
+        "" => Err("must not be empty".into()),
+        text if text.starts_with('-') => Err("must not begin with `-`".into()),
+        text => Ok(text.to_owned()),
+    })
+}
+
+pub fn branch<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<String>, D::Error> {
+    operand(deserializer).map(Some)
+}
+
+pub fn globs<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<String>, D::Error> {
+    checked(deserializer, |globs: Vec<String>| {
+        let check = |glob: &String| match glob::Pattern::new(glob) {
+            Ok(_) => inside_checkout(glob),
+            Err(error) => Err(format!("`{glob}` is not a glob: {}", error.msg)),
+        };
+        globs.iter().map(check).collect()
+    })
+}
+
+pub fn folders<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<String>, D::Error> {
+    checked(deserializer, |folders: Vec<String>| {
+        let check = |folder: &String| match folder.contains(['*', '?', '[']) {
+            true => Err(format!("`{folder}` is a glob: name each folder in full")),
+            false => inside_checkout(folder),
+        };
+        folders.iter().map(check).collect()
+    })
+}
+
+/// The path without `./` and doubled or trailing slashes.
+fn inside_checkout(path: &str) -> Result<String, String> {
+    if path.contains('\\') || path.contains(char::is_control) {
+        return Err(format!("{path:?} has a backslash or control character: part folders with /"));
+    }
+    let mut parts = Vec::new();
+    for component in Path::new(path).components() {
+        match component {
+            Component::Normal(part) => parts.push(part.to_string_lossy()),
+            Component::CurDir => {}
+            _ => return Err(format!("`{path}` must be relative to the checkout, without ..")),
+        }
+    }
+    match parts.is_empty() {
+        true => Err(format!("`{path}` names nothing inside the checkout")),
+        false => Ok(parts.join("/")),
+    }
+}

@@ -1,0 +1,164 @@
+//! primbench's CSV, as it writes it or as a spreadsheet saves it again.
+//!
+//! The file has rates but no item count, so its samples are times per item.
+
+use std::{path::Path, sync::LazyLock};
+
+use csv::StringRecord;
+use primfleet_proto::CaseResult;
+use regex::Regex;
+
+use super::{Device, FormatError, PER_ITEM, ResultFile, Row, measured, positive, primbench};
+use crate::text::{is_remark, line_of};
+
+/// How far down the header may be.
+const TITLE_LINES: usize = 100;
+/// What a spreadsheet keeps of a number that it shows as `7.56E+11`.
+const SPREADSHEET_DIGITS: usize = 3;
+
+/// rocPRIM's scripts name a file after its binary and architecture, which the file itself lacks.
+static FILE_NAME: LazyLock<Regex> = LazyLock::new(|| {
+    Regex::new(r"^benchmark_(.+)_(gfx[0-9a-f]+|sm_[0-9]+)$").expect("the pattern is valid")
+});
+
+struct Header {
+    delimiter: u8,
+    columns: usize,
+    name: usize,
+    items: usize,
+    bytes: Option<usize>,
+}
+
+/// `None` if the text has no header of primbench's.
+pub fn read(text: &str, path: &Path) -> Option<Result<ResultFile, FormatError>> {
+    let mut above = 0;
+    let header = text.split_inclusive(['\n', '\r']).take(2 * TITLE_LINES).find_map(|line| {
+        let header = Header::parse(line);
+        above += if header.is_none() { line.len() } else { 0 };
+        header
+    })?;
+    let (above, table) = text.split_at(above);
+    Some(header.read(table, above.lines().count()).map(|mut file| {
+        let titles = above.lines().filter(|line| !is_remark(line.trim_matches([',', ';', '"'])));
+        let titles: Vec<_> = titles.map(str::to_owned).collect();
+        file.warn("lines above the header were left out", &titles);
+
+        let stem = path.file_stem().unwrap_or_default().to_string_lossy();
+        let [algorithm, arch] = FILE_NAME.captures(&stem).map_or([""; 2], |name| name.extract().1);
+        for row in &mut file.rows {
+            row.device = Device { arch: arch.to_owned(), model: String::new() };
+        }
+        file.finish(algorithm)
+    }))
+}
+
+fn records(text: &str, delimiter: u8) -> csv::StringRecordsIntoIter<&[u8]> {
+    let mut builder = csv::ReaderBuilder::new();
+    builder.delimiter(delimiter).has_headers(false).flexible(true).trim(csv::Trim::All);
+    builder.from_reader(text.as_bytes()).into_records()
+}
+
+/// The number of cells up to the last that holds something.
+fn width(record: &StringRecord) -> usize {
+    record.len() - record.iter().rev().take_while(|cell| cell.is_empty()).count()
+}
+
+impl Header {
+    fn parse(line: &str) -> Option<Header> {
+        b",;\t".iter().find_map(|&delimiter| {
+            let record = records(line, delimiter).next()?.ok()?;
+            let column = |name: &str| record.iter().position(|c| c.eq_ignore_ascii_case(name));
+            // Google Benchmark's CSV has the other columns too.
+            column("real_time").is_none().then_some(Header {
+                delimiter,
+                columns: width(&record),
+                name: column("name")?,
+                items: column("items_per_second")?,
+                bytes: column("bytes_per_second"),
+            })
+        })
+    }
+
+    fn read(&self, table: &str, lines_above: usize) -> Result<ResultFile, FormatError> {
+        let mut file = ResultFile::default();
+        let mut rounded = true;
+        let mut records = records(table, self.delimiter).skip(1).peekable();
+        while let Some(record) = records.next() {
+            let record = record.map_err(|error| FormatError(error.to_string()))?;
+            if width(&record) == 0 {
+                continue;
+            }
+            let unended = records.peek().is_none() && !table.ends_with(['\n', '\r']);
+            if record.len() < self.columns && unended {
+                file.warnings.push("cut off: only whole rows were read".into());
+                continue;
+            }
+            file.rows.push(self.row(&record).map_err(|cause| {
+                let start = record.position().map_or(0, |position| position.byte() as usize);
+                let blank = table.bytes().skip(start).take_while(u8::is_ascii_whitespace).count();
+                FormatError(format!(
+                    "line {}: {cause}",
+                    lines_above + line_of(table, start + blank)
+                ))
+            })?);
+            rounded &= record[self.items].split_once('E').is_some_and(|(digits, _)| {
+                digits.bytes().filter(u8::is_ascii_digit).count() <= SPREADSHEET_DIGITS
+            });
+        }
+        if rounded && !file.rows.is_empty() {
+            file.warnings.push(
+                "a spreadsheet has rounded the rates to three digits, which moves each by up to \
+                 0.5%: use the file that primbench wrote"
+                    .into(),
+            );
+        }
+        Ok(file)
+    }
+
+    fn row(&self, record: &StringRecord) -> Result<Row, String> {
+        if record.len() < self.columns || width(record) > self.columns {
+            return Err(format!("{} cells under a header of {}", record.len(), self.columns));
+        }
+        let name = &record[self.name];
+        if name.is_empty() {
+            return Err("the name is empty".into());
+        }
+        let items = self.number(&record[self.items])?;
+        let bytes = self.bytes.map(|column| self.number(&record[column])).transpose()?;
+        Ok(Row {
+            name: name.to_owned(),
+            parameters: primbench::parameters(name),
+            result: CaseResult {
+                method: PER_ITEM.into(),
+                items: Some(1.0),
+                bytes: bytes.and_then(|bytes| positive(bytes / items)),
+                ..measured(vec![1e9 / items])
+            },
+            ..Row::default()
+        })
+    }
+
+    /// A lone mark before three digits may be a decimal mark or a thousands separator. It is taken
+    /// for the first only in primbench's own notation.
+    fn number(&self, cell: &str) -> Result<f64, String> {
+        let text: String = cell.chars().filter(|&c| !c.is_whitespace() && c != '\'').collect();
+        let marks: Vec<_> = text.match_indices(['.', ',']).collect();
+        let plain = match marks[..] {
+            [] if text.is_empty() => return Ok(f64::NAN),
+            [] => text.clone(),
+            [(at, mark)] => {
+                let grouped = (1..=3).contains(&at) && text.len() - at == 4;
+                if grouped && (mark == "," || self.delimiter == b';') {
+                    return Err(format!(
+                        "`{cell}` may have a decimal mark or a thousands separator: \
+                         save the file without separators"
+                    ));
+                }
+                text.replace(',', ".")
+            }
+            [(_, first), .., (_, last)] if first == last => text.replace(first, ""),
+            [(_, first), ..] => text.replace(first, "").replace(',', "."),
+        };
+        plain.parse().map_err(|_| format!("`{cell}` is not a number"))
+    }
+}
