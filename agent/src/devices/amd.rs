@@ -1,0 +1,173 @@
+//! AMD GPUs, from the kernel driver's topology. ROCm need not be installed.
+
+use std::{
+    collections::HashMap,
+    fs,
+    path::{Path, PathBuf},
+    sync::Arc,
+};
+
+use super::{Device, Pin, Visibility, amd_sensors::Sensors, entries, number, text};
+
+/// A GPU, or a partition of one, as `topology/nodes/N` describes it.
+struct Node {
+    number: u32,
+    /// The driver's name for it in `kfd/proc`.
+    gpu_id: Option<u64>,
+    properties: HashMap<String, u64>,
+}
+
+/// `root` holds `sys` and `dev`.
+pub fn discover(root: &Path, hostname: &str, visibility: &Visibility) -> Vec<Device> {
+    let kfd = root.join("sys/class/kfd/kfd");
+    let mut all: Vec<Node> = entries(kfd.join("topology/nodes")).filter_map(Node::read).collect();
+    all.sort_by_key(|node| node.number);
+    // ROCr numbers only the GPUs that it can open, which in a container or a job is not all of them.
+    let usable: Vec<&Node> = all.iter().filter(|node| node.can_be_opened(root)).collect();
+    if usable.is_empty() && !all.is_empty() {
+        tracing::warn!("no AMD GPU can be opened: is this user in the `render` group?");
+    }
+    let uuids: Vec<String> = usable.iter().map(|node| node.uuid()).collect();
+
+    let describe = |index: usize| {
+        let node = usable[index];
+        let package: Vec<&Node> = all.iter().filter(|other| other.slot() == node.slot()).collect();
+        let folder = node.folder(root);
+        let partition = partition_mode(&folder, node, package.len());
+        let place = format!("{hostname}-{}", node.slot());
+        let mut id = match node.get("unique_id") {
+            0 => place.clone(),
+            unique => format!("amd-{unique:016x}"),
+        };
+        let is_split = !partition.is_empty() || package.len() > 1;
+        if is_split {
+            id += &format!("-p{}", node.partition_index());
+        }
+        // Partitions can share one UUID, and some GPUs have none.
+        let uuid_suffices = !is_split && node.get("unique_id") != 0;
+        let gpu_ids = package.iter().filter_map(|node| node.gpu_id).collect();
+        Device {
+            info: primfleet_proto::Device {
+                id,
+                arch: node.arch(),
+                model: node.model(&folder),
+                partition,
+                package: if is_split { place } else { String::new() },
+                driver: driver(root),
+            },
+            pin: Pin::Hip(if uuid_suffices { node.uuid() } else { index.to_string() }),
+            probe: Arc::new(Sensors::new(folder, kfd.join("proc"), gpu_ids)),
+        }
+    };
+    visibility.amd(&uuids).into_iter().map(describe).collect()
+}
+
+impl Node {
+    /// `None` for a processor, and for a GPU that a control group hides.
+    fn read(folder: PathBuf) -> Option<Self> {
+        let properties = fs::read_to_string(folder.join("properties")).ok()?;
+        let properties = properties.lines().filter_map(|line| {
+            let (name, value) = line.split_once(' ')?;
+            Some((name.to_owned(), value.trim().parse().ok()?))
+        });
+        let node = Node {
+            number: folder.file_name()?.to_str()?.parse().ok()?,
+            gpu_id: number(folder.join("gpu_id")),
+            properties: properties.collect(),
+        };
+        (node.get("simd_count") > 0).then_some(node)
+    }
+
+    fn get(&self, property: &str) -> u64 {
+        self.properties.get(property).copied().unwrap_or_default()
+    }
+
+    fn render_node(&self) -> String {
+        format!("renderD{}", self.get("drm_render_minor"))
+    }
+
+    fn can_be_opened(&self, root: &Path) -> bool {
+        let path = root.join("dev/dri").join(self.render_node());
+        fs::File::options().read(true).write(true).open(path).is_ok()
+    }
+
+    fn uuid(&self) -> String {
+        format!("GPU-{:016x}", self.get("unique_id"))
+    }
+
+    /// The version is decimal, and the name's last two digits are hexadecimal: 90010 is gfx90a.
+    fn arch(&self) -> String {
+        let version = self.get("gfx_target_version");
+        format!("gfx{}{:x}{:x}", version / 10000, version / 100 % 100, version % 100)
+    }
+
+    /// The PCI address without its function, which partitions of one package share.
+    fn slot(&self) -> String {
+        let location = self.get("location_id");
+        let (bus, device) = ((location >> 8) & 0xff, (location >> 3) & 0x1f);
+        format!("{:04x}:{bus:02x}:{device:02x}", self.get("domain"))
+    }
+
+    /// Drivers put it in the PCI function's bits, or in the top four.
+    fn partition_index(&self) -> u64 {
+        (self.get("location_id") & 7) | (self.get("location_id") >> 28)
+    }
+
+    /// The PCI device's folder. Only a package's first partition reaches it by its render node.
+    fn folder(&self, root: &Path) -> PathBuf {
+        let own = root.join("sys/class/drm").join(self.render_node()).join("device");
+        if own.join("hwmon").exists() {
+            return own;
+        }
+        root.join(format!("sys/bus/pci/devices/{}.0", self.slot()))
+    }
+
+    /// The model keys history, so the PCI id goes before `product_name`, which varies by board.
+    fn model(&self, folder: &Path) -> String {
+        let instinct = match self.get("device_id") {
+            0x738c => "MI100",
+            0x7408 => "MI250X",
+            0x740c => "MI250X/MI250",
+            0x740f => "MI210",
+            0x74a0 => "MI300A",
+            0x74a1 => "MI300X",
+            0x74a5 => "MI325X",
+            id => {
+                let units = self.get("simd_count") / self.get("simd_per_cu").max(1);
+                let name = text(folder.join("product_name"));
+                return name.unwrap_or_else(|| format!("AMD {id:04x} ({units} CUs)"));
+            }
+        };
+        format!("AMD Instinct {instinct}")
+    }
+}
+
+/// Such as `CPX` or `CPX/NPS4`; empty for a whole GPU with its memory in one piece.
+fn partition_mode(folder: &Path, node: &Node, partitions: usize) -> String {
+    let compute = text(folder.join("current_compute_partition")).unwrap_or_else(|| {
+        match (partitions, node.get("num_xcc")) {
+            (1, _) => "SPX",
+            (_, 1) => "CPX",
+            (2, _) => "DPX",
+            (3, _) => "TPX",
+            _ => "QPX",
+        }
+        .into()
+    });
+    match text(folder.join("current_memory_partition")).filter(|mode| mode != "NPS1") {
+        Some(memory) => format!("{compute}/{memory}"),
+        None if compute == "SPX" => String::new(),
+        None => compute,
+    }
+}
+
+/// The driver that ships with the kernel has no version of its own.
+fn driver(root: &Path) -> String {
+    match text(root.join("sys/module/amdgpu/version")) {
+        Some(version) => format!("amdgpu {version}"),
+        None => {
+            let release = text(root.join("proc/sys/kernel/osrelease")).unwrap_or_default();
+            format!("amdgpu of Linux {release}")
+        }
+    }
+}

@@ -1,0 +1,121 @@
+//! Finding a node's devices, and pinning a process to one.
+
+mod amd;
+mod amd_sensors;
+mod nvidia;
+#[cfg(test)]
+mod tests;
+mod visibility;
+
+use std::{env, fs, path::Path, process::Command, sync::Arc};
+
+use primfleet_proto::runner::{ARCH_VARIABLE, BACKEND_VARIABLE};
+
+use crate::{
+    Options,
+    health::{Probe, Reading},
+};
+use visibility::Visibility;
+
+/// A device that the agent offers.
+pub struct Device {
+    /// What the coordinator is told.
+    pub info: primfleet_proto::Device,
+    pub pin: Pin,
+    pub probe: Arc<dyn Probe>,
+}
+
+/// How a process is made to see one device alone.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Pin {
+    /// An entry of `ROCR_VISIBLE_DEVICES`.
+    Hip(String),
+    /// A UUID, which unlike an index does not depend on CUDA's device order.
+    Cuda(String),
+    Software,
+}
+
+/// The GPUs that this process may use, or one software device if there is none or it is asked for.
+pub fn discover(agent: &str, options: &Options) -> anyhow::Result<Vec<Device>> {
+    let mut devices = Vec::new();
+    if !options.software {
+        let visibility = Visibility::from_environment();
+        devices = amd::discover(&options.system_root, &hostname(), &visibility);
+        let is_real = options.system_root == Path::new("/");
+        match if is_real { nvidia::discover(&visibility) } else { Ok(Vec::new()) } {
+            Ok(found) => devices.extend(found),
+            Err(error) if devices.is_empty() => return Err(error),
+            Err(error) => tracing::warn!("{error:#}"),
+        }
+    }
+    if devices.is_empty() {
+        devices.push(Device::software(agent));
+    }
+    Ok(devices)
+}
+
+pub fn hostname() -> String {
+    nix::unistd::gethostname().unwrap_or_default().to_string_lossy().into_owned()
+}
+
+impl Device {
+    pub fn software(agent: &str) -> Self {
+        // Times on different processors do not pool, so the processor is the model.
+        let processors = fs::read_to_string("/proc/cpuinfo").unwrap_or_default();
+        let name = processors.lines().find_map(|line| line.strip_prefix("model name"));
+        let info = primfleet_proto::Device {
+            id: format!("software-{agent}"),
+            arch: "software".into(),
+            model: name.unwrap_or("CPU").trim_start_matches(['\t', ' ', ':']).into(),
+            ..Default::default()
+        };
+        Device { info, pin: Pin::Software, probe: Arc::new(NoSensors) }
+    }
+
+    pub fn pin(&self, command: &mut Command) {
+        command.env(ARCH_VARIABLE, &self.info.arch);
+        match &self.pin {
+            Pin::Hip(entry) => {
+                command.env(BACKEND_VARIABLE, "hip").env(visibility::ROCR, entry);
+                // These would index the list that now has one entry.
+                for variable in [visibility::HIP, visibility::CUDA, "GPU_DEVICE_ORDINAL"] {
+                    command.env_remove(variable);
+                }
+            }
+            Pin::Cuda(uuid) => {
+                command.env(BACKEND_VARIABLE, "cuda").env(visibility::CUDA, uuid);
+            }
+            Pin::Software => {
+                command.env(BACKEND_VARIABLE, "vulkan");
+                let choices = ["VK_DRIVER_FILES", "VK_ICD_FILENAMES", "VK_LOADER_DRIVERS_SELECT"];
+                if choices.iter().all(|variable| env::var_os(variable).is_none()) {
+                    command.env("VK_LOADER_DRIVERS_SELECT", "*lvp*");
+                }
+            }
+        }
+    }
+}
+
+struct NoSensors;
+
+impl Probe for NoSensors {
+    fn read(&self) -> Reading {
+        Reading::default()
+    }
+}
+
+/// The first line of a sysfs file, if it has one.
+fn text(path: impl AsRef<Path>) -> Option<String> {
+    let text = fs::read_to_string(path).ok()?;
+    let line = text.lines().next()?.trim_matches(['\0', ' ']);
+    (!line.is_empty()).then(|| line.to_owned())
+}
+
+fn number<T: std::str::FromStr>(path: impl AsRef<Path>) -> Option<T> {
+    text(path)?.parse().ok()
+}
+
+/// The paths in a folder; none if it cannot be read.
+fn entries(folder: impl AsRef<Path>) -> impl Iterator<Item = std::path::PathBuf> {
+    fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path())
+}

@@ -1,0 +1,133 @@
+//! NVIDIA GPUs and their sensors, from NVML. Only its queries are called.
+
+use std::sync::{
+    Arc,
+    atomic::{AtomicBool, AtomicU64, Ordering::Relaxed},
+};
+
+use anyhow::Context;
+use nvml_wrapper::{
+    Nvml,
+    bitmasks::device::ThrottleReasons,
+    enum_wrappers::device::{Clock, TemperatureSensor},
+    error::NvmlError,
+};
+
+use super::{Device, Pin, Visibility};
+use crate::health::{Probe, Reading};
+
+/// The reasons for a low clock that are neither idleness nor an operator's setting.
+const THROTTLES: ThrottleReasons = ThrottleReasons::SW_POWER_CAP
+    .union(ThrottleReasons::HW_SLOWDOWN)
+    .union(ThrottleReasons::SW_THERMAL_SLOWDOWN)
+    .union(ThrottleReasons::HW_THERMAL_SLOWDOWN)
+    .union(ThrottleReasons::HW_POWER_BRAKE_SLOWDOWN);
+/// A reason counts only with the clock below this share of the top one.
+const SLOWED: f64 = 0.98;
+/// Less than any CUDA context takes.
+const CONTEXT_BYTES: u64 = 64 << 20;
+
+pub fn discover(visibility: &Visibility) -> anyhow::Result<Vec<Device>> {
+    let nvml = match Nvml::init() {
+        Ok(nvml) => Arc::new(nvml),
+        Err(
+            NvmlError::LibloadingError(_) | NvmlError::LibraryNotFound | NvmlError::DriverNotLoaded,
+        ) => return Ok(Vec::new()),
+        Err(error) => return Err(error).context("the NVIDIA driver is installed but unusable"),
+    };
+    let driver = format!("nvidia {}", nvml.sys_driver_version()?);
+    let mut found = Vec::new();
+    for index in 0..nvml.device_count()? {
+        match describe(&nvml, index, &driver) {
+            Ok(device) => found.push(device),
+            // A job's control group hides it, and CUDA does not number it either.
+            Err(NvmlError::NoPermission) => {}
+            Err(error) => tracing::warn!("NVIDIA GPU {index} cannot be used: {error}"),
+        }
+    }
+    let uuids: Vec<String> = found.iter().map(|device| device.info.id.clone()).collect();
+    let all_alike = found.iter().all(|device| device.info.model == found[0].info.model);
+    let visible = visibility.nvidia(&uuids, all_alike)?;
+    let mut offered = Vec::new();
+    for (at, device) in found.into_iter().enumerate() {
+        if device.info.partition == "MIG" {
+            tracing::warn!("{} is in MIG mode, which is not supported", device.info.id);
+        } else if visible.contains(&at) {
+            offered.push(device);
+        }
+    }
+    Ok(offered)
+}
+
+fn describe(nvml: &Arc<Nvml>, index: u32, driver: &str) -> Result<Device, NvmlError> {
+    let gpu = nvml.device_by_index(index)?;
+    let (uuid, capability) = (gpu.uuid()?, gpu.cuda_compute_capability()?);
+    let is_mig = gpu.mig_mode().is_ok_and(|mode| mode.current != 0);
+    let info = primfleet_proto::Device {
+        id: uuid.clone(),
+        arch: format!("sm_{}{}", capability.major, capability.minor),
+        model: gpu.name()?,
+        partition: if is_mig { "MIG".into() } else { String::new() },
+        package: String::new(),
+        driver: driver.into(),
+    };
+    let sensors = Sensors {
+        nvml: nvml.clone(),
+        index,
+        top_mhz: gpu.max_clock_info(Clock::SM).ok().map(f64::from),
+        least_memory: AtomicU64::new(u64::MAX),
+        lists_processes: AtomicBool::new(false),
+    };
+    Ok(Device { info, pin: Pin::Cuda(uuid), probe: Arc::new(sensors) })
+}
+
+struct Sensors {
+    nvml: Arc<Nvml>,
+    index: u32,
+    top_mhz: Option<f64>,
+    /// The least memory ever seen in use.
+    least_memory: AtomicU64,
+    /// Whether NVML has ever listed a process. In some containers it never does.
+    lists_processes: AtomicBool,
+}
+
+impl Sensors {
+    fn users(&self, gpu: &nvml_wrapper::Device) -> Option<u32> {
+        let listed = gpu.running_compute_processes().ok().map(|list| list.len() as u32);
+        if listed > Some(0) {
+            self.lists_processes.store(true, Relaxed);
+        }
+        if self.lists_processes.load(Relaxed) {
+            return listed;
+        }
+        // Memory in use still shows that someone is there, though not how many.
+        let drives_a_display = gpu.running_graphics_processes_count().is_ok_and(|count| count > 0);
+        let Some(memory) = gpu.memory_info().ok().filter(|_| !drives_a_display) else {
+            return listed;
+        };
+        let least = self.least_memory.fetch_min(memory.used, Relaxed);
+        Some(u32::from(memory.used.saturating_sub(least) > CONTEXT_BYTES))
+    }
+}
+
+impl Probe for Sensors {
+    fn read(&self) -> Reading {
+        let Ok(gpu) = self.nvml.device_by_index(self.index) else { return Reading::default() };
+        let core_mhz = gpu.clock_info(Clock::SM).ok().map(f64::from);
+        let slowed = core_mhz.zip(self.top_mhz).is_none_or(|(now, top)| now < top * SLOWED);
+        let reasons = gpu.current_throttle_reasons().ok();
+        Reading {
+            celsius: gpu.temperature(TemperatureSensor::Gpu).ok().map(f64::from),
+            core_mhz,
+            memory_mhz: gpu.clock_info(Clock::Memory).ok().map(f64::from),
+            watts: gpu.power_usage().ok().map(|milliwatts| f64::from(milliwatts) / 1e3),
+            busy_percent: gpu.utilization_rates().ok().map(|rates| f64::from(rates.gpu)),
+            users: self.users(&gpu),
+            throttled: reasons.map(|reasons| {
+                reasons.intersects(THROTTLES)
+                    && !reasons.contains(ThrottleReasons::GPU_IDLE)
+                    && slowed
+            }),
+        }
+    }
+}

@@ -1,0 +1,150 @@
+//! Calls to the coordinator that carry files, and patience with a connection that comes and goes.
+
+use std::{
+    error::Error,
+    future::ready,
+    path::Path,
+    time::{Duration, Instant},
+};
+
+use anyhow::{Context, anyhow};
+use futures::StreamExt;
+use primfleet_proto::{
+    ArtifactChunk, Chunk, FetchArtifactRequest, FetchSourceRequest,
+    fleet_client::FleetClient,
+    limits::{ARTIFACT_BYTES, CHUNK_BYTES, MESSAGE_BYTES},
+};
+use tokio::{fs::File, io::AsyncWriteExt, runtime::Handle};
+use tokio_util::{io::ReaderStream, sync::CancellationToken};
+use tonic::{Code, Status, Streaming};
+
+use crate::{Connection, work::Setback};
+
+const FIRST_PAUSE: Duration = Duration::from_millis(50);
+const LONGEST_PAUSE: Duration = Duration::from_secs(5);
+/// How long a transfer waits for a coordinator that is away, before its work is handed back.
+const PATIENCE: Duration = Duration::from_secs(600);
+/// How often a transfer is tried that fails although the coordinator is there.
+const ATTEMPTS: u32 = 5;
+
+/// Pauses that double up to a limit, with jitter so that a fleet does not come back all at once.
+pub struct Backoff(Duration);
+
+impl Default for Backoff {
+    fn default() -> Self {
+        Backoff(FIRST_PAUSE)
+    }
+}
+
+impl Backoff {
+    pub fn is_fresh(&self) -> bool {
+        self.0 == FIRST_PAUSE
+    }
+
+    pub async fn pause(&mut self) {
+        tokio::time::sleep(self.0.mul_f64(rand::random_range(0.5..1.0))).await;
+        self.0 = LONGEST_PAUSE.min(self.0 * 2);
+    }
+}
+
+/// A failure's message with its deepest cause, such as a refused connection or a bad certificate.
+pub fn explain(status: &Status) -> String {
+    match std::iter::successors(status.source(), |&error| error.source()).last() {
+        Some(cause) => format!("{}: {cause}", status.message()),
+        None if status.message().is_empty() => status.code().to_string(),
+        None => status.message().to_owned(),
+    }
+}
+
+/// The transfers block, and are for threads outside the runtime.
+pub struct Link {
+    client: FleetClient<Connection>,
+    runtime: Handle,
+}
+
+impl Link {
+    pub fn new(connection: Connection) -> Self {
+        let client = FleetClient::new(connection).max_decoding_message_size(MESSAGE_BYTES);
+        Link { client, runtime: Handle::current() }
+    }
+
+    pub fn client(&self) -> FleetClient<Connection> {
+        self.client.clone()
+    }
+
+    pub fn fetch_source(
+        &self,
+        lease: u64,
+        to: &Path,
+        stop: &CancellationToken,
+    ) -> Result<(), Setback> {
+        self.transfer("fetch the source", stop, async || {
+            save(self.client().fetch_source(FetchSourceRequest { lease }).await?.into_inner(), to)
+                .await
+        })
+    }
+
+    pub fn fetch_artifact(
+        &self,
+        hash: &str,
+        to: &Path,
+        stop: &CancellationToken,
+    ) -> Result<(), Setback> {
+        self.transfer("fetch an artifact", stop, async || {
+            let request = FetchArtifactRequest { artifact: hash.into() };
+            save(self.client().fetch_artifact(request).await?.into_inner(), to).await
+        })
+    }
+
+    pub fn upload(&self, hash: &str, from: &Path, stop: &CancellationToken) -> Result<(), Setback> {
+        self.transfer("upload the artifact", stop, async || {
+            let mut hash = hash.to_owned();
+            // A read that fails cuts the stream short, and the coordinator then refuses the hash.
+            let chunks = ReaderStream::with_capacity(File::open(from).await?, CHUNK_BYTES)
+                .filter_map(|data| ready(data.ok()))
+                .map(move |data| ArtifactChunk {
+                    artifact: std::mem::take(&mut hash),
+                    data: data.into(),
+                });
+            self.client().upload_artifact(chunks).await?;
+            Ok(())
+        })
+    }
+
+    fn transfer(
+        &self,
+        what: &str,
+        stop: &CancellationToken,
+        attempt: impl AsyncFn() -> anyhow::Result<()>,
+    ) -> Result<(), Setback> {
+        let insist = async {
+            let (started, mut backoff, mut failures) = (Instant::now(), Backoff::default(), 0);
+            while started.elapsed() < PATIENCE {
+                let Err(error) = attempt().await else { return Ok(()) };
+                let status: Status = error.downcast().with_context(|| format!("cannot {what}"))?;
+                let failure = anyhow!("cannot {what}: {}", explain(&status));
+                tracing::warn!("{failure}");
+                // A status with a source was made here, from a broken connection.
+                match status.code() {
+                    Code::NotFound | Code::FailedPrecondition => break,
+                    code if code == Code::Unavailable || status.source().is_some() => {}
+                    _ if failures + 1 == ATTEMPTS => return Err(failure.into()),
+                    _ => failures += 1,
+                }
+                backoff.pause().await;
+            }
+            Err(Setback::HandBack)
+        };
+        self.runtime.block_on(stop.run_until_cancelled(insist)).unwrap_or(Err(Setback::HandBack))
+    }
+}
+
+async fn save(mut chunks: Streaming<Chunk>, to: &Path) -> anyhow::Result<()> {
+    let (mut file, mut bytes) = (File::create(to).await?, 0);
+    while let Some(chunk) = chunks.message().await? {
+        bytes += chunk.data.len() as u64;
+        anyhow::ensure!(bytes <= ARTIFACT_BYTES, "it is larger than {} GiB", ARTIFACT_BYTES >> 30);
+        file.write_all(&chunk.data).await?;
+    }
+    Ok(file.flush().await?)
+}

@@ -1,0 +1,259 @@
+//! Child processes that cannot outlive the agent, even one that is killed.
+
+use std::{
+    collections::VecDeque,
+    env,
+    ffi::OsStr,
+    fs::File,
+    io::{self, Read},
+    os::unix::process::CommandExt,
+    process::{Child, Command, ExitStatus, Stdio},
+    sync::{Arc, Mutex, mpsc},
+    thread,
+    time::{Duration, Instant},
+};
+
+use nix::{
+    sys::signal::{Signal, killpg},
+    unistd::Pid,
+};
+use primfleet_proto::limits::LOG_BYTES;
+use tokio_util::sync::CancellationToken;
+
+use crate::endpoint::TOKEN_VARIABLE;
+
+/// How often a running process is looked at. Its end is noticed at once.
+const TICK: Duration = Duration::from_millis(50);
+/// How long a killed process may take to go.
+const KILL_GRACE: Duration = Duration::from_secs(30);
+/// How long to wait for the sweep, and for output that an escaped process may be holding open.
+const SWEEP_GRACE: Duration = Duration::from_secs(5);
+
+/// Marks every descendant of one child, so that those that leave its process group, as ninja's
+/// compilers and daemons do, can still be found.
+const TAG_VARIABLE: &str = "PRIMFLEET_PROCESS_TAG";
+
+/// Leads the child's process group and waits for its standard input to close. The agent holds the
+/// only other end, so that happens when the child is done with, or when the agent dies in any way.
+const WATCHDOG: &str = r#"
+trap '' HUP INT TERM
+read -r _
+kill -s TERM 0
+for _ in 1 2 3 4 5; do
+    tagged=$(grep -lszxF "$1" /proc/[0-9]*/environ)
+    [ -n "$tagged" ] || break
+    for file in $tagged; do
+        pid=${file#/proc/}
+        kill -s KILL "${pid%/environ}"
+    done
+done
+kill -s KILL 0
+"#;
+
+/// A command with no standard input, no token, and no tie to a git repository of the agent's.
+pub fn command(program: impl AsRef<OsStr>) -> Command {
+    let mut command = Command::new(program);
+    command.stdin(Stdio::null());
+    for (name, _) in env::vars_os() {
+        if name.to_string_lossy().starts_with(TOKEN_VARIABLE) {
+            command.env_remove(name);
+        }
+    }
+    for name in ["DIR", "WORK_TREE", "INDEX_FILE", "OBJECT_DIRECTORY", "COMMON_DIR"] {
+        command.env_remove(format!("GIT_{name}"));
+    }
+    command
+}
+
+pub fn shell(script: &str) -> Command {
+    let mut shell = command("/bin/sh");
+    shell.arg("-c").arg(script);
+    shell
+}
+
+/// How a process came to an end.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum End {
+    Exited(ExitStatus),
+    /// Killed for passing a limit.
+    Overran,
+    /// Killed because its work is no longer wanted.
+    Stopped,
+}
+
+#[derive(Debug)]
+pub struct Ended {
+    pub end: End,
+    /// The end of its standard error, and of its standard output unless that went to a file.
+    pub log: String,
+}
+
+impl Ended {
+    pub fn succeeded(&self) -> bool {
+        matches!(self.end, End::Exited(status) if status.success())
+    }
+}
+
+/// Runs a command for at most `limit`.
+pub fn run(
+    command: Command,
+    stdout: Option<File>,
+    limit: Duration,
+    stop: &CancellationToken,
+) -> io::Result<Ended> {
+    let started = Instant::now();
+    supervise(command, stdout, stop, |_| started.elapsed() < limit)
+}
+
+/// Runs a command while `may_go_on`, which is given the process group, says so. When this returns,
+/// nothing that the command started is running.
+pub fn supervise(
+    mut command: Command,
+    stdout: Option<File>,
+    stop: &CancellationToken,
+    mut may_go_on: impl FnMut(Pid) -> bool,
+) -> io::Result<Ended> {
+    let tag = format!("{:032x}", rand::random::<u128>());
+    let group = Group::new(&tag)?;
+    let (output, writer) = io::pipe()?;
+    match stdout {
+        Some(file) => command.stdout(file),
+        None => command.stdout(writer.try_clone()?),
+    };
+    command.stderr(writer).env(TAG_VARIABLE, tag).process_group(group.id.as_raw());
+    let mut child = spawn(command)?;
+    let exit = in_background(move || child.wait());
+    let tail = Arc::new(Mutex::new(Tail::default()));
+    let drained = in_background({
+        let tail = tail.clone();
+        move || Tail::follow(&tail, output)
+    });
+
+    let end = loop {
+        if let Ok(status) = exit.recv_timeout(TICK) {
+            break End::Exited(status?);
+        } else if stop.is_cancelled() {
+            break End::Stopped;
+        } else if !may_go_on(group.id) {
+            break End::Overran;
+        }
+    };
+    drop(group);
+    if !matches!(end, End::Exited(_)) && exit.recv_timeout(KILL_GRACE).is_err() {
+        return Err(io::Error::other("a process does not die when killed; the driver may be hung"));
+    }
+    let _ = drained.recv_timeout(SWEEP_GRACE);
+    let log = tail.lock().expect("the reader does not panic").text();
+    Ok(Ended { end, log })
+}
+
+/// Takes the command, so that its ends of the pipe close.
+fn spawn(mut command: Command) -> io::Result<Child> {
+    // A file that was just written stays busy while another thread is between fork and exec.
+    for _ in 0..100 {
+        match command.spawn() {
+            Err(error) if error.kind() == io::ErrorKind::ExecutableFileBusy => thread::sleep(TICK),
+            other => return other,
+        }
+    }
+    command.spawn()
+}
+
+fn in_background<T: Send + 'static>(job: impl FnOnce() -> T + Send + 'static) -> mpsc::Receiver<T> {
+    let (sender, receiver) = mpsc::channel();
+    thread::spawn(move || sender.send(job()));
+    receiver
+}
+
+/// A process group that is killed, with all its descendants, when this is dropped.
+struct Group {
+    id: Pid,
+    watchdog: Option<Child>,
+}
+
+impl Group {
+    fn new(tag: &str) -> io::Result<Self> {
+        let watchdog = shell(WATCHDOG)
+            .args(["primfleet-watchdog", &format!("{TAG_VARIABLE}={tag}")])
+            .current_dir("/")
+            .stdin(Stdio::piped())
+            .stdout(Stdio::null())
+            .stderr(Stdio::null())
+            .process_group(0)
+            .spawn()?;
+        Ok(Group { id: Pid::from_raw(watchdog.id() as i32), watchdog: Some(watchdog) })
+    }
+}
+
+impl Drop for Group {
+    fn drop(&mut self) {
+        let Some(mut watchdog) = self.watchdog.take() else { return };
+        // `wait` closes the watchdog's input, which sets it off.
+        let _ = in_background(move || watchdog.wait()).recv_timeout(SWEEP_GRACE);
+        // In case the watchdog is stuck, or was itself killed.
+        let _ = killpg(self.id, Signal::SIGKILL);
+    }
+}
+
+/// The last [`LOG_BYTES`] of a stream.
+#[derive(Default)]
+struct Tail(VecDeque<u8>);
+
+impl Tail {
+    fn follow(tail: &Mutex<Tail>, mut stream: impl Read) {
+        let mut buffer = [0; 8192];
+        while let Ok(count @ 1..) = stream.read(&mut buffer) {
+            let kept = &mut tail.lock().expect("the other holder does not panic").0;
+            kept.extend(&buffer[..count]);
+            kept.drain(..kept.len().saturating_sub(LOG_BYTES));
+        }
+    }
+
+    fn text(&mut self) -> String {
+        end_of(&String::from_utf8_lossy(self.0.make_contiguous())).to_owned()
+    }
+}
+
+/// As much of the end of `text` as a log may hold.
+pub fn end_of(text: &str) -> &str {
+    &text[text.ceil_char_boundary(text.len().saturating_sub(LOG_BYTES))..]
+}
+
+#[cfg(test)]
+mod tests {
+    use std::fs;
+
+    use super::*;
+
+    fn is_running(pid: &str) -> bool {
+        fs::read_to_string(format!("/proc/{pid}/stat")).is_ok_and(|stat| !stat.contains(") Z "))
+    }
+
+    #[test]
+    fn a_log_keeps_only_the_end_of_both_streams() {
+        let script = "head -c 300000 /dev/zero | tr '\\0' '\\377'; echo out; echo err >&2; exit 3";
+        let ended = run(shell(script), None, Duration::MAX, &CancellationToken::new()).unwrap();
+        assert!(matches!(ended.end, End::Exited(status) if status.code() == Some(3)));
+        assert!(ended.log.ends_with("out\nerr\n"));
+        assert!((LOG_BYTES - 4..=LOG_BYTES).contains(&ended.log.len()));
+    }
+
+    #[test]
+    fn an_overrun_kills_the_group_and_what_left_it() {
+        let folder = tempfile::tempdir().unwrap();
+        let mut script = shell(
+            "trap '' TERM; env -i sleep 600 & echo $!; setsid sleep 600 & echo $!; >ready; wait",
+        );
+        script.current_dir(&folder);
+        let until_ready = |_| !folder.path().join("ready").exists();
+        let ended = supervise(script, None, &CancellationToken::new(), until_ready).unwrap();
+        assert_eq!(ended.end, End::Overran);
+        let pids: Vec<&str> = ended.log.lines().take(2).collect();
+        assert_eq!(pids.len(), 2);
+        let deadline = Instant::now() + KILL_GRACE;
+        while pids.iter().any(|pid| is_running(pid)) {
+            assert!(Instant::now() < deadline, "{pids:?} survived");
+            thread::sleep(TICK);
+        }
+    }
+}

@@ -1,0 +1,140 @@
+//! The agent's data directory.
+//!
+//! ```text
+//! id, lock
+//! spool/LEASE.v1       an outcome that the coordinator has not acknowledged
+//! artifacts/HASH/      an unpacked artifact, with its runners' state and compiled kernels
+//! builds/SUITE-ARCH/   a checkout and what was built in it
+//! scratch/             temporary files, emptied at each start
+//! ```
+
+pub mod archive;
+mod artifacts;
+mod cache;
+mod spool;
+
+use std::{
+    fs::{self, File, TryLockError},
+    io::{self, Write},
+    os::unix::fs::PermissionsExt,
+    path::{Path, PathBuf},
+    thread,
+    time::Duration,
+};
+
+use anyhow::{Context, bail};
+use sha2::{Digest, Sha256};
+use tempfile::{NamedTempFile, TempDir};
+use walkdir::WalkDir;
+
+pub use artifacts::{Artifact, Artifacts};
+pub use cache::{Cache, Entry};
+pub use spool::Spool;
+
+use crate::Options;
+
+/// With less room than this, a failure is put down to the disk.
+const LOW_DISK_BYTES: u64 = 16 << 20;
+
+pub struct Store {
+    /// The agent's name in the fleet.
+    pub id: String,
+    pub spool: Spool,
+    pub artifacts: Artifacts,
+    pub builds: Cache,
+    scratch: PathBuf,
+    _lock: File,
+}
+
+impl Store {
+    pub fn open(options: &Options) -> anyhow::Result<Self> {
+        let open = || {
+            fs::create_dir_all(&options.data)?;
+            let data = options.data.canonicalize()?;
+            let lock = lock(&data)?;
+            let id = id(&data)?;
+            let scratch = data.join("scratch");
+            remove(&scratch)?;
+            fs::create_dir(&scratch)?;
+            let artifacts = Cache::open(data.join("artifacts"), options.artifact_cache)?;
+            anyhow::Ok(Store {
+                id,
+                spool: Spool::open(data.join("spool"))?,
+                artifacts: Artifacts::new(artifacts),
+                builds: Cache::open(data.join("builds"), options.build_cache)?,
+                scratch,
+                _lock: lock,
+            })
+        };
+        open().with_context(|| format!("cannot use the data directory {}", options.data.display()))
+    }
+
+    /// An empty folder that lasts until it is dropped.
+    pub fn scratch(&self) -> anyhow::Result<TempDir> {
+        tempfile::tempdir_in(&self.scratch).context("cannot make a scratch folder")
+    }
+
+    pub fn is_full(&self) -> bool {
+        nix::sys::statvfs::statvfs(&self.scratch).is_ok_and(|disk| {
+            // Some network file systems report no size at all.
+            disk.blocks() > 0 && disk.blocks_available() * disk.fragment_size() < LOW_DISK_BYTES
+        })
+    }
+}
+
+fn lock(data: &Path) -> anyhow::Result<File> {
+    let file = File::create(data.join("lock"))?;
+    // An agent that was just killed may take a moment to let go.
+    for _ in 0..40 {
+        match file.try_lock() {
+            Ok(()) => return Ok(file),
+            Err(TryLockError::WouldBlock) => thread::sleep(Duration::from_millis(50)),
+            Err(TryLockError::Error(error)) => return Err(error.into()),
+        }
+    }
+    bail!("another agent is using it")
+}
+
+fn id(data: &Path) -> anyhow::Result<String> {
+    let path = data.join("id");
+    if !path.exists() {
+        // Starting an agent empties some folders, so it does not adopt just any directory.
+        for name in ["scratch", "artifacts", "builds"] {
+            if data.join(name).exists() {
+                bail!("it holds `{name}`, but is not an agent's: choose a directory of its own");
+            }
+        }
+        let id = format!("{}-{:08x}\n", crate::devices::hostname(), rand::random::<u32>());
+        write_whole(&path, id.as_bytes())?;
+    }
+    Ok(fs::read_to_string(path)?.trim().to_owned())
+}
+
+/// Writes a file so that a crash leaves all of it or none.
+pub fn write_whole(path: &Path, bytes: &[u8]) -> io::Result<()> {
+    let mut file = NamedTempFile::new_in(path.parent().unwrap_or(Path::new(".")))?;
+    file.write_all(bytes)?;
+    file.as_file().sync_all()?;
+    file.persist(path)?;
+    Ok(())
+}
+
+/// Removes a folder, if there is one, even if a build has made parts of it read-only.
+pub fn remove(folder: &Path) -> io::Result<()> {
+    if fs::remove_dir_all(folder).is_ok() || !folder.exists() {
+        return Ok(());
+    }
+    for entry in WalkDir::new(folder).into_iter().flatten() {
+        if entry.file_type().is_dir() {
+            fs::set_permissions(entry.path(), fs::Permissions::from_mode(0o700))?;
+        }
+    }
+    fs::remove_dir_all(folder)
+}
+
+/// A file name for any text: readable, and different for different texts.
+pub fn file_name(text: &str) -> String {
+    let plain = |letter: char| if letter.is_ascii_alphanumeric() { letter } else { '-' };
+    let readable: String = text.chars().take(60).map(plain).collect();
+    format!("{readable}-{}", hex::encode(&Sha256::digest(text)[..6]))
+}

@@ -1,0 +1,155 @@
+use std::fs;
+
+use nix::sys::signal::Signal;
+use primfleet_proto::{BuildFailed, Built, complete_request::Outcome};
+
+use crate::rig::{Rig, round, said};
+
+fn names(built: &Built) -> Vec<&str> {
+    built.cases.iter().map(|listed| listed.case.as_str()).collect()
+}
+
+fn failure(outcome: Outcome) -> BuildFailed {
+    match outcome {
+        Outcome::BuildFailed(failure) => failure,
+        other => panic!("not the commit's fault: {other:?}"),
+    }
+}
+
+#[test]
+fn a_build_keeps_its_leftovers_and_the_times_of_unchanged_files() {
+    let mut rig = Rig::started();
+    rig.recipe.build = "echo $PRIMFLEET_ARCH $(git log --format=%s) >>history; cp history $RIG; \
+                        stat -c %y runner >>$RIG/times; ls >$RIG/listing"
+        .into();
+    let first = rig.build(&[("cases", "a true\n"), ("old", "")]);
+    fs::remove_file(rig.path("repo/old")).unwrap();
+    let same = rig.build(&[]);
+    let other = rig.build(&[("cases", "b true\n")]);
+    assert_eq!(first.artifact, same.artifact);
+    assert_eq!((names(&first), names(&other)), (vec!["a"], vec!["b"]));
+    assert_eq!(rig.read("history"), "software change\n".repeat(3));
+    assert_eq!(rig.read("listing"), "cases\nhistory\nrunner\n");
+    let times = rig.read("times");
+    assert_eq!(times, times.split_inclusive('\n').next().unwrap().repeat(3));
+}
+
+#[test]
+fn an_earlier_commits_binary_is_never_passed_off() {
+    let mut rig = Rig::started();
+    rig.recipe.build = "sh build.sh".into();
+    rig.recipe.binaries = vec!["bench_*".into()];
+    rig.build(&[("cases", "a true\n"), ("build.sh", "cp runner bench_one")]);
+    let renamed = rig.build(&[("build.sh", "cp runner bench_two")]);
+    assert_eq!(Vec::from_iter(renamed.cases.iter().map(|listed| &listed.binary)), ["bench_two"]);
+    let reason = failure(rig.try_build(&[("build.sh", "true")])).reason;
+    assert_eq!(reason, "no executable file matches `bench_*`");
+}
+
+#[test]
+fn another_toolchain_or_command_starts_from_nothing() {
+    let mut rig = Rig::started();
+    rig.recipe.build =
+        "[ -e object ] || cat $RIG/toolchain >object; echo $(cat object) x >cases".into();
+    assert_eq!(names(&rig.build(&[])), ["one"]);
+
+    rig.write("toolchain", "two");
+    assert!(matches!(rig.try_build(&[]), Outcome::HandedBack(_)));
+    assert_eq!(rig.fleet.state().registrations.last().unwrap().toolchain, "two");
+    assert_eq!(names(&rig.build(&[])), ["two"]);
+
+    rig.recipe.build = "[ -e object ] || echo three >object; echo $(cat object) x >cases".into();
+    assert_eq!(names(&rig.build(&[])), ["three"]);
+}
+
+#[test]
+fn leftovers_of_a_killed_build_do_not_fail_the_next() {
+    let mut rig = Rig::started();
+    rig.recipe.build = "sh build.sh".into();
+    rig.lease_build(&[
+        ("cases", "a true\n"),
+        ("build.sh", ">half; setsid sleep 600 & echo $! >$RIG/pid; wait"),
+    ]);
+    rig.read("pid");
+    rig.signal(Signal::SIGKILL);
+    rig.await_death("pid");
+    rig.start(&[]);
+    assert_eq!(names(&rig.build(&[("build.sh", "[ ! -e half ]")])), ["a"]);
+}
+
+#[test]
+fn a_failure_says_why_with_the_end_of_the_log() {
+    let mut rig = Rig::started();
+    rig.recipe.build = "seq 100000; echo oops >&2; exit 7".into();
+    let BuildFailed { reason, log } = failure(rig.try_build(&[]));
+    assert_eq!(reason, "the build command exited with status 7");
+    assert!(log.ends_with("100000\noops\n") && log.len() == 64 << 10);
+
+    rig.recipe.build = String::new();
+    let BuildFailed { reason, log } = failure(rig.try_build(&[]));
+    assert!(
+        reason.starts_with("`runner` cannot list its cases") && log.contains("cases"),
+        "{reason}"
+    );
+
+    rig.recipe.files = vec!["../*".into()];
+    assert_eq!(failure(rig.try_build(&[])).reason, "`../*` is not inside the checkout");
+
+    (rig.recipe.build, rig.recipe.build_timeout_ms) = ("sleep 600".into(), 100);
+    assert_eq!(failure(rig.try_build(&[])).reason, "the build command did not finish in 100ms");
+}
+
+#[test]
+fn a_full_disk_is_not_the_commits_fault() {
+    let mut rig = Rig::started();
+    rig.recipe.build = "cat runner >/dev/full".into();
+    let outcome = rig.try_build(&[]);
+    assert!(
+        matches!(&outcome, Outcome::NodeFault(fault) if fault.reason.contains("No space")),
+        "{outcome:?}"
+    );
+}
+
+#[test]
+fn a_sparse_checkout_has_only_its_folders() {
+    let mut rig = Rig::started();
+    rig.recipe.sparse = vec!["./in [side]/".into(), "runner".into()];
+    rig.recipe.build = "cat in*/deep/* >cases; ls >$RIG/listing".into();
+    for name in ["a", "b"] {
+        let cases = format!("{name} true\n");
+        let built = rig.build(&[("in [side]/deep/cases", &cases), ("outside/big", name)]);
+        assert_eq!(names(&built), [name]);
+        assert_eq!(rig.read("listing"), "cases\nin [side]\nrunner\n");
+    }
+}
+
+#[test]
+fn each_side_loads_its_own_library_despite_an_rpath() {
+    let mut rig = Rig::started();
+    rig.recipe.build = "mkdir -p lib; cc -shared -fPIC -o lib/libx.so.1 x.c -Wl,-soname,libx.so.1 && \
+        ln -s libx.so.1 lib/libx.so && cc -o show show.c -Llib -lx -Wl,--disable-new-dtags,-rpath,$PWD/lib"
+        .into();
+    rig.recipe.files.extend(["lib/*.so*".into(), "show".into()]);
+    let show = "#include <stdio.h>\nint x(void);\nint main(void) { printf(\"%d\", x()); }";
+    let base = rig.build(&[
+        ("cases", "a ./show\n"),
+        ("show.c", show),
+        ("x.c", "int x(void) { return 1; }"),
+    ]);
+    let head = rig.build(&[("x.c", "int x(void) { return 2; }")]);
+    assert_eq!(said(&rig.measure(round(&base, &head))), ["1", "2"]);
+}
+
+#[test]
+fn caches_stay_within_their_limits() {
+    let mut rig = Rig::new();
+    rig.start(&["--artifact-cache=1", "--build-cache=1"]);
+    let builds = ["a", "b", "c"].map(|name| {
+        rig.recipe.suite = name.into();
+        rig.build(&[("cases", &format!("x echo {name}\n"))])
+    });
+    for cache in ["data/artifacts", "data/builds"] {
+        assert_eq!(fs::read_dir(rig.path(cache)).unwrap().count(), 1, "{cache}");
+    }
+    assert_eq!(said(&rig.measure(round(&builds[0], &builds[1]))), ["a", "b"]);
+}
