@@ -92,7 +92,8 @@ impl Case {
     pub fn id(&self) -> String {
         fn pairs<'a>(map: impl IntoIterator<Item = (&'a str, String)>) -> String {
             let sorted: BTreeMap<_, _> = map.into_iter().collect();
-            let pairs: Vec<_> = sorted.iter().map(|(key, value)| format!("{key}: {value}")).collect();
+            let pairs: Vec<_> =
+                sorted.iter().map(|(key, value)| format!("{key}: {value}")).collect();
             pairs.join(", ")
         }
         let cfg = pairs(self.nested());

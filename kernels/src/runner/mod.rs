@@ -1,0 +1,6 @@
+//! Verifying and timing cases.
+
+mod tuning;
+pub(crate) mod verify;
+
+pub use tuning::Tuning;
