@@ -1,9 +1,9 @@
-use std::fs;
+use std::{fs, process::Command};
 
 use nix::sys::signal::Signal;
 use primfleet_proto::{BuildFailed, Built, complete_request::Outcome};
 
-use crate::rig::{Rig, round, said};
+use crate::rig::{Rig, head_only, round, said};
 
 fn names(built: &Built) -> Vec<&str> {
     built.cases.iter().map(|listed| listed.case.as_str()).collect()
@@ -152,4 +152,29 @@ fn caches_stay_within_their_limits() {
         assert_eq!(fs::read_dir(rig.path(cache)).unwrap().count(), 1, "{cache}");
     }
     assert_eq!(said(&rig.measure(round(&builds[0], &builds[1]))), ["a", "b"]);
+}
+
+#[test]
+#[ignore = "needs root, for a small file system in a mount namespace"]
+fn a_disk_that_really_fills_is_named_and_the_agent_carries_on() {
+    let mut rig = Rig::new();
+    let agent = rig.command(&[]);
+    let mut mounted = Command::new("unshare");
+    let script = r#"mkdir data && mount -t tmpfs -o size=32m tmpfs data && exec "$@""#;
+    mounted
+        .args(["--mount", "sh", "-c", script, "sh"])
+        .arg(agent.get_program())
+        .args(agent.get_args());
+    mounted.env("RIG", rig.path("")).current_dir(rig.path(""));
+    rig.spawn(mounted);
+
+    let filler = "a cat /dev/zero >$PRIMFLEET_CACHE_DIR/big 2>/dev/null\nb echo fine\n";
+    let mut head = rig.build(&[("cases", filler)]);
+    let is_named = |outcome: Outcome| matches!(outcome, Outcome::NodeFault(fault) if fault.reason.contains("is full"));
+    assert!(is_named(rig.try_measure(head_only(&head))));
+    rig.recipe.build = "cat /dev/zero >big 2>/dev/null".into();
+    assert!(is_named(rig.try_build(&[])));
+
+    head.cases.remove(0);
+    assert_eq!(said(&rig.measure(head_only(&head))), ["fine"]);
 }
