@@ -1,5 +1,7 @@
 //! GPU primitives in cubecl, and the runner that verifies and times them.
 
+pub mod cli;
+mod compile;
 pub mod device;
 pub mod families;
 pub mod family;

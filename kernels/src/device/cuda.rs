@@ -33,6 +33,7 @@ fn describe(index: i32) -> Result<Device> {
         backend: Backend::Cuda,
         index: index as usize,
         arch: format!("sm_{major}{minor}"),
+        target: format!("sm_{major}{minor}"),
         name: device::get_name(handle)?,
         driver: format!("CUDA {}.{}", version / 1000, version % 1000 / 10),
         memory: Some(memory as u64),

@@ -55,8 +55,8 @@ fn describe(index: i32) -> Result<Device> {
         memory: Some(properties.totalGlobalMem as u64),
         cache_clear_bytes: cache_clear_bytes(&arch, properties.l2CacheSize as u64),
         unsupported,
-        // The target's features (xnack, sramecc) decide which code objects the device accepts.
-        serial: format!("{target} {}", hex::encode(bytemuck::cast_slice(&properties.uuid.bytes))),
+        target,
+        serial: hex::encode(bytemuck::cast_slice(&properties.uuid.bytes)),
         tick_ns: Some(1e6 / f64::from(clock_khz)),
         arch,
     })

@@ -72,6 +72,9 @@ pub struct Device {
     pub cache_clear_bytes: u64,
     /// Why no kernel can run here.
     pub unsupported: Option<String>,
+    /// The architecture as its compiler takes it, with features such as `xnack-`.
+    #[serde(skip)]
+    pub(crate) target: String,
     /// Tells this device from others of its kind.
     #[serde(skip)]
     pub(crate) serial: String,

@@ -58,7 +58,8 @@ pub fn devices() -> Result<Vec<Device>> {
                     info.name
                 )
             }),
-            serial: format!("{} {widest}", info.device_pci_bus_id),
+            target: format!("planes of {widest}"),
+            serial: info.device_pci_bus_id.clone(),
             tick_ns: None,
         }
     });

@@ -64,3 +64,13 @@ pub struct Wrong(pub String);
 #[derive(Debug, thiserror::Error)]
 #[error("{0}")]
 pub struct Unsupported(pub String);
+
+impl Unsupported {
+    pub(crate) fn threads(wanted: u32, most: u32) -> Self {
+        Unsupported(format!("a block of {wanted} threads exceeds this device's {most}"))
+    }
+
+    pub(crate) fn shared(wanted: usize, most: usize) -> Self {
+        Unsupported(format!("{wanted} bytes of shared memory exceed this device's {most}"))
+    }
+}

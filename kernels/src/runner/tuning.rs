@@ -29,7 +29,7 @@ impl Tuning {
 
     /// Lays the table in `path` over this one.
     pub fn overlay(&mut self, path: &Path) -> Result<()> {
-        let read = || anyhow::Ok(self.parse(&fs::read_to_string(path)?)?);
+        let read = || self.parse(&fs::read_to_string(path)?);
         let table = read().with_context(|| format!("cannot use the table {}", path.display()))?;
         self.tables.push(table);
         Ok(())

@@ -1,0 +1,187 @@
+//! `kernels compile`.
+
+use std::{
+    collections::{BTreeMap, HashMap, HashSet},
+    fs,
+    io::{self, Write},
+    path::{Path, PathBuf},
+    sync::atomic::Ordering,
+};
+
+use anyhow::{Context, Result, anyhow, ensure};
+use clap::Args;
+use cubecl::hash::StableHash;
+use primfleet_proto::Status;
+use rayon::prelude::*;
+
+use super::{Passed, Stop, Target, select::Selection};
+use crate::{
+    compile::{Compiled, Usage},
+    device::Backend,
+    family::{Case, Input, Reused, Setup},
+    gpu,
+    runner::{
+        Job, Station, Timer,
+        folders::Folders,
+        outcome::{Failure, guarded},
+        plan::PLANNING_SIZE,
+    },
+};
+
+#[derive(Args)]
+pub struct Arguments {
+    #[command(flatten)]
+    selection: Selection,
+    /// Only enough cases to have each value of each parameter once in every family
+    #[arg(long)]
+    cover: bool,
+    /// Print a line for each kernel
+    #[arg(long)]
+    each: bool,
+    /// Write each kernel's source and code object to this folder
+    #[arg(long, value_name = "DIR")]
+    out: Option<PathBuf>,
+    #[command(flatten)]
+    target: Target,
+}
+
+/// A kernel, under the first case that launches it.
+struct Kernel<'a> {
+    key: StableHash,
+    family: &'a str,
+    case: &'a str,
+}
+
+pub fn compile(arguments: &Arguments) -> Passed {
+    let mut cases = arguments.selection.cases().map_err(Stop::Usage)?;
+    if arguments.cover {
+        cases = cover(cases);
+    }
+    let (device, jobs) = arguments.target.jobs(cases)?;
+    let station = Station::open(&device, &Folders::from_environment()?, &jobs, true)?;
+    let Station { compiler: Some(compiler), plan, .. } = &station else {
+        return Err(Stop::Usage(anyhow!("Vulkan's kernels are compiled only when they are run")));
+    };
+    let own = plan.runner.iter().map(|&key| Kernel { key, family: "runner", case: "runner" });
+    let of_jobs = jobs.iter().zip(&plan.jobs).flat_map(|(job, keys)| {
+        keys.iter().map(|&key| Kernel { key, family: job.case.family, case: &job.id })
+    });
+    let mut seen = HashSet::new();
+    let kernels: Vec<_> = own.chain(of_jobs).filter(|kernel| seen.insert(kernel.key)).collect();
+    eprintln!("Compiling {} kernels of {} cases for {device}", kernels.len(), jobs.len());
+
+    let compile = |kernel: &Kernel| {
+        let compiled = compiler.compile(&plan.kernels[&kernel.key])?;
+        if let Some(folder) = &arguments.out {
+            save(&compiled, folder, kernel.key, device.backend)?;
+        }
+        Ok((compiled.source.entry, compiled.object.usage))
+    };
+    let outcomes: HashMap<StableHash, Result<(String, Usage), Failure>> =
+        (kernels.iter().par_bridge())
+            .map(|kernel| (kernel.key, guarded(|| compile(kernel)).map_err(Failure::from)))
+            .collect();
+
+    let (mut output, mut faults) = (io::stdout(), 0);
+    let mut families = BTreeMap::<_, Vec<Usage>>::new();
+    for Kernel { key, family, case } in kernels {
+        match &outcomes[&key] {
+            Ok((entry, usage)) => {
+                families.entry(family).or_default().push(*usage);
+                faults += usize::from(usage.spills > 0);
+                if arguments.each || usage.spills > 0 {
+                    writeln!(
+                        output,
+                        "{}  {} of {case}",
+                        figures(&[*usage]),
+                        file_stem(entry, key)
+                    )?;
+                }
+            }
+            Err(Failure { status, message }) => {
+                // A grid may reach past the device; a default configuration may not.
+                faults += usize::from(*status != Status::Unsupported || !arguments.selection.grid);
+                writeln!(output, "{}: {case}\n{message}", status.name())?;
+            }
+        }
+    }
+    for (family, usages) in families {
+        writeln!(output, "{}  at most, in {} kernels of {family}", figures(&usages), usages.len())?;
+    }
+    if outcomes.iter().any(|(key, outcome)| outcome.is_err() && plan.runner.contains(key)) {
+        return Ok(false);
+    }
+
+    let timer = Timer::new(&station.client, &device, true);
+    for (job, keys) in jobs.iter().zip(&plan.jobs) {
+        if keys.iter().all(|key| outcomes[key].is_ok())
+            && let Err(error) = guarded(|| launch(&station, &timer, job))
+        {
+            let Failure { status, message } = error.into();
+            faults += usize::from(status != Status::Unsupported || !arguments.selection.grid);
+            writeln!(output, "{}: {}\n{message}", status.name(), job.id)?;
+        }
+    }
+    writeln!(output, "{}: {} kernels, {faults} faults", device.arch, outcomes.len())?;
+    Ok(faults == 0)
+}
+
+/// Has cubecl load and launch a job's kernels, which must all come from the cache.
+fn launch(Station { client, .. }: &Station, timer: &Timer, job: &Job) -> Result<()> {
+    let (size, seed, reused) = (job.size.min(PLANNING_SIZE), job.seed, &Reused::new(0));
+    let setup = Setup { client, size, seed, input: Input::Timed, config: &job.config, reused };
+    let workload = job.case.prepare(&setup)?;
+    timer.queue(1, &|| workload.launch(client))?;
+    gpu::wait(client)?;
+    let missed = client.info().compiled_on_launch.swap(0, Ordering::Relaxed);
+    ensure!(missed == 0, "cubecl did not find {missed} of its kernels in the cache");
+    Ok(())
+}
+
+fn figures(usages: &[Usage]) -> String {
+    let most = |figure: fn(&Usage) -> usize| usages.iter().map(figure).max().unwrap_or(0);
+    format!(
+        "{:>3} registers, {:>3} spills, {:>4} B scratch, {:>5} B shared",
+        most(|usage| usage.registers as usize),
+        most(|usage| usage.spills as usize),
+        most(|usage| usage.scratch_bytes as usize),
+        most(|usage| usage.shared_bytes),
+    )
+}
+
+fn file_stem(entry: &str, key: StableHash) -> String {
+    format!("{entry}-{:08x}", key as u32)
+}
+
+fn save(
+    Compiled { source, object }: &Compiled,
+    folder: &Path,
+    key: StableHash,
+    backend: Backend,
+) -> Result<()> {
+    let (text, code) = if backend == Backend::Hip { ("hip", "hsaco") } else { ("cu", "cubin") };
+    let path = folder.join(file_stem(&source.entry, key));
+    fs::create_dir_all(folder)
+        .and_then(|()| fs::write(path.with_extension(text), &source.text))
+        .and_then(|()| fs::write(path.with_extension(code), bytemuck::cast_slice(&object.code)))
+        .with_context(|| format!("cannot write to {}", folder.display()))
+}
+
+/// Repeatedly takes the case that brings the most parameter values not yet had in its family.
+fn cover(cases: Vec<Case>) -> Vec<Case> {
+    let values = |case: &Case| {
+        Vec::from_iter(case.listed().parameters.into_iter().map(|value| (case.family, value)))
+    };
+    let cases: Vec<_> = cases.into_iter().map(|case| (values(&case), case)).collect();
+    let (mut had, mut chosen) = (HashSet::new(), Vec::new());
+    loop {
+        let gain = |values: &[_]| values.iter().filter(|value| !had.contains(value)).count();
+        match cases.iter().max_by_key(|(values, _)| gain(values)) {
+            Some((values, case)) if gain(values) > 0 => {
+                had.extend(values);
+                chosen.push(case.clone());
+            }
+            _ => return chosen,
+        }
+    }
+}
