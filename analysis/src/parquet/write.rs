@@ -8,7 +8,9 @@ use std::{
     sync::Arc,
 };
 
-use polars::prelude::{Column, DataFrame, IdxCa, IdxSize, NamedFrom, PolarsResult, Series};
+use polars::prelude::{
+    Column, DataFrame, IdxCa, IdxSize, NamedFrom, PolarsResult, Series, StatisticsOptions,
+};
 use primfleet_proto::Side;
 use serde_json::json;
 
@@ -215,6 +217,8 @@ fn write_samples(data: &RunData, results: &DataFrame, writer: Writer) -> PolarsR
         frame.align_chunks();
         PolarsResult::Ok(frame)
     };
+    // Rows are not sorted by case, so statistics would cost time and let a query skip little.
+    let writer = writer.with_statistics(StatisticsOptions::empty());
     let mut writer = writer.batched(group(Vec::new(), Vec::new())?.schema())?;
     let (mut rows, mut times) = (Vec::new(), Vec::new());
     for (row, measurement) in data.measurements.iter().enumerate() {

@@ -1,0 +1,6 @@
+//! Tests of the crate through its public interface.
+
+mod parquet;
+mod rule;
+mod simulation;
+mod verdicts;
