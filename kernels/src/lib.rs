@@ -11,5 +11,6 @@ pub mod runner;
 pub mod testing;
 
 pub mod element;
+pub mod exchange;
 pub mod operator;
 pub mod warp;

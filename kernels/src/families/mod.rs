@@ -1,5 +1,8 @@
 //! The benchmark families. Each `pub mod` line registers one, through its `cases` function.
 
+pub mod block_discontinuity;
+pub mod warp_scan;
+
 use crate::family::Case;
 
 const FAMILIES: &[fn() -> Vec<Case>] = include!(concat!(env!("OUT_DIR"), "/families.rs"));
