@@ -1,6 +1,8 @@
 //! Verdicts, history and reports from primfleet's measurements.
 
+pub mod history;
 pub mod model;
+pub mod report;
 pub mod rule;
 #[doc(hidden)]
 pub mod synthetic;
@@ -8,11 +10,13 @@ pub mod synthetic;
 mod analysis;
 mod error;
 mod judge;
+mod page;
 mod parquet;
 mod table;
 mod text;
 mod unpaired;
 mod verdict;
+mod words;
 
 pub use analysis::Analysis;
 pub use error::Error;

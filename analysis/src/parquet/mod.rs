@@ -18,7 +18,7 @@ use crate::Error;
 /// The version of the parquet files and of `--json`. Adding a column does not change it.
 pub const FORMAT_VERSION: u32 = 1;
 
-const VERSION_KEY: &str = "primfleet.format_version";
+pub(crate) const VERSION_KEY: &str = "primfleet.format_version";
 /// Holds the [`RunInfo`](crate::model::RunInfo) as JSON, the same in each file of a run.
 const RUN_KEY: &str = "primfleet.run";
 
@@ -27,7 +27,6 @@ const RESULTS: &str = "results.parquet";
 const VERDICTS: &str = "verdicts.parquet";
 
 /// Writes a file with the format version in its metadata. A reader sees all of it or none.
-#[allow(dead_code)]
 pub(crate) fn write_frame(
     path: &Path,
     frame: &mut DataFrame,

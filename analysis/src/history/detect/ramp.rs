@@ -1,0 +1,108 @@
+//! Tells slow drift from steps. Cut into levels, a slope looks like a flight of stairs.
+
+use std::ops::Range;
+
+use super::{
+    median, running_sums,
+    segment::{self, Cut},
+    squares,
+};
+
+/// A change spread over fewer points is steps.
+const SHORTEST_RAMP: usize = 10;
+/// A ramp has one parameter more than a step, and must lower the deviance by this much to earn it.
+const RAMP_PRICE: f64 = 6.0;
+/// A ramp's ends are sought on a grid of this many places.
+const GRID: usize = 24;
+
+/// A steady rise in log time between two points.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Ramp {
+    pub first: usize,
+    pub last: usize,
+    pub rise: f64,
+}
+
+impl Ramp {
+    pub fn at(&self, point: usize) -> f64 {
+        let along = point.clamp(self.first, self.last) - self.first;
+        self.rise * along as f64 / (self.last - self.first) as f64
+    }
+}
+
+/// Finds the flight of cuts that one ramp explains best, if any is, and takes the ramp out of
+/// `values` and the flight out of `cuts`.
+pub fn extract(values: &mut [f64], cuts: &mut Vec<Cut>, found: &[Ramp]) -> Option<Ramp> {
+    if cuts.is_empty() {
+        return None;
+    }
+    let levels = segment::levels(cuts, values.len());
+    let heights: Vec<f64> =
+        levels.iter().map(|level| median(values[level.clone()].to_vec())).collect();
+    let tamed = without_outliers(values, &levels, &heights);
+    let scatter: Vec<f64> = levels.iter().map(|level| squares(&tamed[level.clone()])).collect();
+    let variance = (scatter.iter().sum::<f64>() / (values.len() - levels.len()) as f64).max(1e-10);
+    let variance = variance / segment::independence(values, cuts);
+    let step_price = 2.0 * (values.len() as f64).ln();
+
+    let rises = |cut: usize| heights[cut + 1] > heights[cut];
+    let mut best: Option<(f64, Ramp, Range<usize>)> = None;
+    for first in 0..cuts.len() {
+        let end = (first..cuts.len()).find(|&cut| rises(cut) != rises(first)).unwrap_or(cuts.len());
+        // Of long flights, only those that end with the stairs are tried.
+        for last in (first..end).filter(|&last| last - first < 8 || last + 1 == end) {
+            let Some((misfit, ramp)) = fit(&tamed, levels[first].start..levels[last + 1].end)
+            else {
+                continue;
+            };
+            let stairs: f64 = scatter[first..=last + 1].iter().sum();
+            // In a series known to drift this way, it is the step that needs proof.
+            let drifts = found.iter().any(|known| known.rise * ramp.rise > 0.0);
+            let price = if drifts { -RAMP_PRICE } else { RAMP_PRICE };
+            let gain = (stairs - misfit) / variance + step_price * (last - first) as f64 - price;
+            if gain > best.as_ref().map_or(0.0, |best| best.0) {
+                best = Some((gain, ramp, first..last + 1));
+            }
+        }
+    }
+    let (_, ramp, flight) = best?;
+    cuts.drain(flight);
+    values.iter_mut().enumerate().for_each(|(point, value)| *value -= ramp.at(point));
+    Some(ramp)
+}
+
+fn without_outliers(values: &[f64], levels: &[Range<usize>], heights: &[f64]) -> Vec<f64> {
+    let points = || {
+        let each = levels.iter().zip(heights);
+        each.flat_map(|(level, &height)| {
+            values[level.clone()].iter().map(move |&value| (value, height))
+        })
+    };
+    let reach = 3.0 * median(points().map(|(value, height)| (value - height).abs()).collect());
+    points().map(|(value, height)| value.clamp(height - reach, height + reach)).collect()
+}
+
+/// Least squares for a level, a slope and another level. Returns the squared error too.
+fn fit(values: &[f64], span: Range<usize>) -> Option<(f64, Ramp)> {
+    let values = &values[span.clone()];
+    let n = values.len();
+    let mean = values.iter().sum::<f64>() / n as f64;
+    let sums = running_sums(values.iter().map(|value| value - mean));
+    let moments =
+        running_sums(values.iter().enumerate().map(|(t, value)| t as f64 * (value - mean)));
+    let explained = |(first, last): (usize, usize)| {
+        let (width, beyond) = ((last - first) as f64, (n - 1 - last) as f64);
+        let x = (width + 1.0) / 2.0 + beyond;
+        let xx = (width + 1.0) * (2.0 * width + 1.0) / (6.0 * width) + beyond;
+        let on_slope =
+            moments[last + 1] - moments[first] - first as f64 * (sums[last + 1] - sums[first]);
+        let xy = on_slope / width + sums[n] - sums[last + 1];
+        let rise = xy / (xx - x * x / n as f64);
+        (rise * xy, Ramp { first: span.start + first, last: span.start + last, rise })
+    };
+    let grid = || (0..=GRID).map(|place| place * (n - 1) / GRID);
+    let ends = grid().flat_map(|first| grid().map(move |last| (first, last)));
+    let fits = ends.filter(|(first, last)| first + SHORTEST_RAMP <= *last).map(explained);
+    let (explained, ramp) = fits.max_by(|a, b| a.0.total_cmp(&b.0))?;
+    Some((squares(values) - explained, ramp))
+}

@@ -1,0 +1,161 @@
+//! History from a table that someone else made.
+
+mod number;
+mod order;
+mod rows;
+
+use std::{
+    fs::File,
+    io::{Read, Seek},
+    path::Path,
+};
+
+use flate2::read::MultiGzDecoder;
+use polars::prelude::*;
+use regex::Regex;
+
+use super::History;
+use crate::Error;
+use number::Mark;
+use rows::{Columns, Rows};
+
+/// The most CSV that is read, once unpacked. Parquet has no limit.
+const TEXT_BYTES: u64 = 1 << 30;
+/// Titles and remarks may fill this many lines above the header.
+const PREAMBLE: usize = 50;
+
+pub fn read(path: &Path, filter: Option<&Regex>) -> Result<History, Error> {
+    let io_error = |cause| Error::Io { path: path.into(), cause };
+    let mut file = File::open(path).map_err(io_error)?;
+    let mut bytes = Vec::new();
+    file.by_ref().take(4).read_to_end(&mut bytes).map_err(io_error)?;
+    let rows = match bytes[..] {
+        [b'P', b'A', b'R', b'1'] => {
+            file.rewind().map_err(io_error).map(|()| parquet(file, filter))?
+        }
+        [b'P', b'K', 3, 4] => {
+            Err("this is a workbook or a zip archive: save the sheet as CSV".to_owned())
+        }
+        _ if file.metadata().map_err(io_error)?.len() > TEXT_BYTES => Err(too_long()),
+        [0x1f, 0x8b, ..] => {
+            let mut unpacked = Vec::new();
+            MultiGzDecoder::new(Read::chain(&bytes[..], file))
+                .take(TEXT_BYTES + 1)
+                .read_to_end(&mut unpacked)
+                .map_err(io_error)?;
+            text(&unpacked, filter)
+        }
+        _ => file
+            .take(TEXT_BYTES)
+            .read_to_end(&mut bytes)
+            .map_err(io_error)
+            .map(|_| text(&bytes, filter))?,
+    };
+    drop(bytes);
+    let title = path.file_name().unwrap_or_default().to_string_lossy().into_owned();
+    rows.and_then(|rows| rows.into_history(title))
+        .map_err(|why| Error::Input(format!("{}: {why}", path.display())))
+}
+
+fn too_long() -> String {
+    format!("it holds more than {} of text: convert it to parquet", crate::words::size(TEXT_BYTES))
+}
+
+fn text<'a>(bytes: &[u8], filter: Option<&'a Regex>) -> Result<Rows<'a>, String> {
+    if bytes.len() as u64 > TEXT_BYTES {
+        return Err(too_long());
+    }
+    let (text, _, malformed) = encoding_rs::UTF_8.decode(bytes);
+    if malformed || text.contains('\0') {
+        return Err("it is neither parquet nor UTF-8 text: save it as CSV in UTF-8".to_owned());
+    }
+    let (start, separator, columns) = header(&text)?;
+    let mark = match separator {
+        b',' => Mark::Point,
+        b';' => Mark::Unknown,
+        _ => Mark::PointIfAny,
+    };
+    let mut rows = Rows::new(columns, mark, "line", filter);
+    let mut reader = records(&text[start..], separator);
+    let mut record = csv::StringRecord::new();
+    let (mut counted, mut line) = (0, 1);
+    while reader.read_record(&mut record).map_err(|cause| cause.to_string())? {
+        // A record's position lies before the line ends that precede it.
+        let after =
+            &text[start + record.position().map_or(0, |position| position.byte() as usize)..];
+        let at = text.len() - after.trim_start_matches(['\r', '\n']).len();
+        let passed = &text[counted..at];
+        line += passed.matches('\n').count().max(passed.matches('\r').count());
+        counted = at;
+        rows.add(line, &record.iter().map(unpadded).collect::<Vec<_>>())?;
+    }
+    Ok(rows)
+}
+
+fn records(text: &str, separator: u8) -> csv::Reader<&[u8]> {
+    csv::ReaderBuilder::new()
+        .delimiter(separator)
+        .has_headers(false)
+        .flexible(true)
+        .from_reader(text.as_bytes())
+}
+
+/// After a space, the reader takes quotes for text.
+fn unpadded(cell: &str) -> &str {
+    let trimmed = cell.trim();
+    let quoted = trimmed.strip_prefix('"').and_then(|rest| rest.strip_suffix('"'));
+    quoted.filter(|_| cell.starts_with(' ')).unwrap_or(trimmed)
+}
+
+/// The header's offset, the separator that it uses, and its columns.
+fn header(text: &str) -> Result<(usize, u8, Columns), String> {
+    let mut nearest: Option<(usize, String)> = None;
+    let mut start = 0;
+    for line in text.split_inclusive(['\n', '\r']).take(2 * PREAMBLE) {
+        for separator in *b",;\t|" {
+            let Some(Ok(record)) = records(line, separator).into_records().next() else { continue };
+            match Columns::find(&record.iter().collect::<Vec<_>>()) {
+                Ok(columns) => return Ok((start, separator, columns)),
+                Err(miss) if nearest.as_ref().is_none_or(|nearest| miss.0 < nearest.0) => {
+                    nearest = Some(miss)
+                }
+                Err(_) => {}
+            }
+        }
+        start += line.len();
+    }
+    Err(nearest.map_or("it is empty".to_owned(), |(_, why)| why))
+}
+
+fn parquet(file: File, filter: Option<&Regex>) -> Result<Rows<'_>, String> {
+    let describe = |cause: PolarsError| format!("it cannot be read as parquet: {cause}");
+    let mut reader = ParquetReader::new(file);
+    let schema = reader.schema().map_err(describe)?;
+    let names: Vec<&str> = schema.iter_names().map(PlSmallStr::as_str).collect();
+    let wanted = Columns::find(&names)
+        .map_err(|(_, why)| why)?
+        .used()
+        .map(|at| names[at].to_owned())
+        .collect();
+    let frame = reader.with_columns(Some(wanted)).set_rechunk(true).finish().map_err(describe)?;
+
+    let names: Vec<&str> = frame.columns().iter().map(|column| column.name().as_str()).collect();
+    let mut rows =
+        Rows::new(Columns::find(&names).map_err(|(_, why)| why)?, Mark::Point, "row", filter);
+    // As text, every type of column takes the way that CSV does.
+    let texts = frame
+        .columns()
+        .iter()
+        .map(|column| Ok(column.cast(&DataType::String)?.str()?.rechunk().into_owned()));
+    let texts: Vec<StringChunked> = texts.collect::<PolarsResult<_>>().map_err(describe)?;
+    for row in 0..frame.height() {
+        rows.add(
+            row + 1,
+            &texts
+                .iter()
+                .map(|column| column.get(row).unwrap_or_default().trim())
+                .collect::<Vec<_>>(),
+        )?;
+    }
+    Ok(rows)
+}

@@ -1,0 +1,116 @@
+//! Each case's time across commits, with its steps and its drift. `docs/history.md` has the method.
+
+mod dataset;
+mod detect;
+mod environment;
+mod events;
+mod file;
+mod html;
+mod output;
+mod series;
+
+use std::{collections::BTreeSet, path::Path};
+
+pub use dataset::Dataset;
+
+use crate::{Error, words};
+use events::{Drift, Event};
+use series::Series;
+
+/// Series of times, and what was found in them.
+pub struct History {
+    /// The suite, or the file's name.
+    title: String,
+    /// Those at which something was measured, oldest first.
+    commits: Vec<String>,
+    series: Vec<Series>,
+    /// One for each series.
+    shapes: Vec<detect::Shape>,
+    /// Oldest first.
+    events: Vec<Event>,
+    drifts: Vec<Drift>,
+    /// For each series, what tells it from the same case's others: its platform, size and seed.
+    labels: Vec<String>,
+    /// What the reader should know of the input.
+    notes: Vec<String>,
+}
+
+impl History {
+    /// Reads CSV, gzipped or not, or parquet, with the columns `case`, `commit` and `time_ns`,
+    /// oldest commit first.
+    pub fn from_file(path: &Path, filter: Option<&regex::Regex>) -> Result<History, Error> {
+        file::read(path, filter)
+    }
+
+    /// Whether nothing was measured.
+    pub fn is_empty(&self) -> bool {
+        self.series.is_empty()
+    }
+
+    fn new(
+        title: String,
+        commits: Vec<String>,
+        mut series: Vec<Series>,
+        notes: Vec<String>,
+    ) -> History {
+        series.sort_by(|a, b| a.key.cmp(&b.key));
+        let commits = measured(commits, &mut series);
+        let points = series.iter().map(|series| detect::Points {
+            commits: &series.commits,
+            times: &series.times,
+            suspects: series.changes.iter().map(|change| change.point).collect(),
+        });
+        let shapes = detect::shapes(&points.collect::<Vec<_>>());
+        let (events, drifts) = (events::events(&series, &shapes), events::drifts(&shapes));
+        History { title, commits, labels: labels(&series), series, shapes, events, drifts, notes }
+    }
+
+    /// The commit of a point of a series.
+    fn commit(&self, series: usize, point: usize) -> &str {
+        &self.commits[self.series[series].commits[point] as usize]
+    }
+}
+
+/// Leaves out the commits at which nothing was measured, and numbers the rest anew.
+fn measured(commits: Vec<String>, series: &mut [Series]) -> Vec<String> {
+    let mut used = vec![false; commits.len()];
+    series
+        .iter()
+        .flat_map(|series| &series.commits)
+        .for_each(|&commit| used[commit as usize] = true);
+    let numbers: Vec<u32> = used
+        .iter()
+        .scan(0, |next, &used| Some(std::mem::replace(next, *next + u32::from(used))))
+        .collect();
+    series
+        .iter_mut()
+        .flat_map(|series| &mut series.commits)
+        .for_each(|commit| *commit = numbers[*commit as usize]);
+    commits.into_iter().zip(used).filter_map(|(commit, used)| used.then_some(commit)).collect()
+}
+
+fn labels(series: &[Series]) -> Vec<String> {
+    let platforms: BTreeSet<_> = series.iter().map(|series| &series.key.platform).collect();
+    let of_one_case = series.chunk_by(|a, b| a.key.case == b.key.case);
+    let labels =
+        of_one_case.flat_map(|all| all.iter().map(move |one| (&one.key, all))).map(|(key, all)| {
+            let differs = |same: fn(&series::Key, &series::Key) -> bool| {
+                all.iter().any(|other| !same(key, &other.key))
+            };
+            let parts = [
+                Some(key.suite.clone()).filter(|_| differs(|a, b| a.suite == b.suite)),
+                Some(words::platform_label(&key.platform, &platforms)),
+                key.size.filter(|_| differs(|a, b| a.size == b.size)).map(words::size),
+                key.seed
+                    .filter(|_| differs(|a, b| a.seed == b.seed))
+                    .map(|seed| format!("seed {seed}")),
+            ];
+            parts
+                .into_iter()
+                .flatten()
+                .filter(|part| !part.is_empty())
+                .collect::<Vec<_>>()
+                .join(" ")
+        });
+    labels.collect()
+}

@@ -1,0 +1,168 @@
+//! `report.html`. What a reviewer needs first is plain HTML; the long tables are drawn by script,
+//! a page at a time.
+
+mod data;
+mod environment;
+mod overview;
+
+use maud::{Markup, html};
+
+use super::{
+    headline::{Answer, Headline, problem_title},
+    view::View,
+};
+use crate::{
+    page,
+    words::{self, count, number, short_commit},
+};
+
+/// Further reasons for not running are left to the table of cases.
+const OMISSIONS: usize = 50;
+
+pub fn render(view: &View) -> String {
+    let headline = Headline::of(view);
+    let measured = !view.architectures.summaries.is_empty();
+    let omitted = omissions(view);
+    let body = html! {
+        nav {
+            b { "primfleet" @if !view.info.suite.is_empty() { " · " (view.info.suite) } }
+            @if !view.rows.is_empty() { a href="#cases" { "Cases" } }
+            @if measured { a href="#architectures" { "Architectures" } }
+            @if omitted.is_some() { a href="#omitted" { "What did not run" } }
+            a href="#environment" { "Environment" }
+        }
+        (header(view, &headline))
+        (problems(view))
+        @if !view.rows.is_empty() {
+            .pair { (overview::findings(view)) (overview::heat_map(view)) }
+            (cases(view))
+        }
+        @if measured { (architectures(view)) }
+        @if let Some(omitted) = omitted { (omitted) }
+        (environment::render(view))
+    };
+    page::document(&headline.title, body, &data::Data::of(view), include_str!("report.js"))
+}
+
+fn header(view: &View, headline: &Headline) -> Markup {
+    let info = view.info;
+    let tone = match headline.answer {
+        Answer::Fail => "fail",
+        Answer::Unknown => "unknown",
+        Answer::Pass => "pass",
+        Answer::Info => "info",
+    };
+    html! {
+        header class=(tone) {
+            h1 { (headline.title) }
+            @if !info.head_subject.is_empty() { p.lead { (info.head_subject) } }
+            p.soft {
+                @if !info.head_commit.is_empty() {
+                    code title=(info.head_commit) { (short_commit(&info.head_commit)) }
+                    @if !info.base_commit.is_empty() {
+                        " against " code title=(info.base_commit) { (short_commit(&info.base_commit)) }
+                    }
+                    " · "
+                }
+                (headline.detail)
+            }
+            .counts {
+                @for (verdict, n) in view.counts() {
+                    a class=(verdict.name()) href="#cases" data-verdict=(verdict.name()) { b { (number(n)) } " " (verdict.name()) }
+                }
+            }
+            @for caveat in &headline.caveats { p.note { (caveat) } }
+        }
+    }
+}
+
+fn problems(view: &View) -> Markup {
+    html! {
+        @for problem in &view.info.problems {
+            section {
+                h2 { (problem_title(problem)) }
+                p { (problem.message) }
+                @if !problem.log.trim().is_empty() { pre.log { (words::printable(&problem.log)) } }
+            }
+        }
+    }
+}
+
+fn cases(view: &View) -> Markup {
+    html! {
+        section #cases {
+            h2 { "Cases" }
+            .controls {
+                input #search type="search" aria-label="Filter cases" placeholder="Filter by words in the name or reason; -word excludes";
+                select #verdict aria-label="Verdict" {
+                    option value="" { "Every verdict" }
+                    @for (verdict, _) in view.counts() { option { (verdict.name()) } }
+                }
+                select #family aria-label="Family" {
+                    option value="" { "Every family" }
+                    @for (index, family) in view.families.keys().enumerate() { option value=(index) { (family) } }
+                }
+                select #platform aria-label="Platform" hidden[view.platforms.len() < 2] {
+                    option value="" { "Every platform" }
+                    @for (index, label) in view.platforms.iter().enumerate() { option value=(index) { (label) } }
+                }
+                button #group hidden {}
+            }
+            .scroll { table { thead #case-columns {} tbody #case-rows {} } }
+            footer #case-count {}
+            noscript { "This table needs JavaScript. The same figures are in verdicts.parquet." }
+        }
+    }
+}
+
+fn architectures(view: &View) -> Markup {
+    let unusual = view.architectures.unusual.len();
+    html! {
+        section #architectures {
+            h2 { "Architectures" }
+            p.soft { "Throughput at head and, as a bar, the bytes really moved as a share of that device's measured copy bandwidth." }
+            h3 { "Medians by family and type" }
+            .scroll { table { thead #summary-columns {} tbody #summary-rows {} } }
+            h3 { "Case by case" }
+            @if unusual > 0 {
+                p { (count(unusual, "case")) " unusually slow on one architecture, given how the rest of the family does there." }
+            }
+            .controls {
+                input #speed-search type="search" aria-label="Filter cases" placeholder="Filter by words in the name";
+                select #speed-kind aria-label="Which cases" hidden[view.platforms.len() < 2] {
+                    option value="" { "Every case" }
+                    option value="unusual" { "Unusually slow on one architecture" }
+                    option value="paths" { "Different code paths" }
+                }
+            }
+            .scroll { table { thead #speed-columns {} tbody #speed-rows {} } }
+            footer #speed-count {}
+        }
+    }
+}
+
+fn omissions(view: &View) -> Option<Markup> {
+    let omissions = view.omissions();
+    let table = html! {
+        section #omitted {
+            h2 { "What did not run" }
+            .scroll { table {
+                thead { tr { th { "Verdict" } th.figure { "Cases" } th { "On" } th { "Why" } } }
+                tbody {
+                    @for (index, omission) in omissions.iter().enumerate().take(OMISSIONS) {
+                        tr {
+                            td { span class={ "tag " (omission.verdict.name()) } { (omission.verdict.name()) } }
+                            td.figure { a href="#cases" data-group=(view.findings.len() + index) { (number(omission.rows.len())) } }
+                            td { (view.platforms_of(&omission.rows)) }
+                            td { (omission.reason) }
+                        }
+                    }
+                }
+            } }
+            @if omissions.len() > OMISSIONS {
+                footer { (count(omissions.len() - OMISSIONS, "more reason")) " in the table of cases" }
+            }
+        }
+    };
+    (!omissions.is_empty()).then_some(table)
+}

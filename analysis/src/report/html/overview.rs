@@ -1,0 +1,135 @@
+//! The findings and the heat map: what to look at.
+
+use maud::{Markup, html};
+
+use crate::{
+    Verdict,
+    report::{
+        findings::Finding,
+        reproduce,
+        traits::family_title,
+        view::{Row, View},
+    },
+    text::percent,
+    words::{count, number},
+};
+
+/// Findings beyond these are folded away.
+const SHOWN: usize = 8;
+const EXAMPLES: usize = 3;
+const PLOT_WIDTH: f64 = 130.0;
+
+pub fn findings(view: &View) -> Markup {
+    let rows = view.findings.iter().flat_map(|finding| &finding.rows);
+    let changes = rows.filter_map(|&row| view.rows[row].verdict.change).map(f64::ln_1p);
+    let axis = changes
+        .fold((-0.02f64, 0.02f64), |(low, high), change| (low.min(change), high.max(change)));
+    let mut each =
+        view.findings.iter().enumerate().map(|(index, each)| finding(view, index, each, axis));
+    html! {
+        @if !view.findings.is_empty() {
+            section #findings {
+                h2 { "What to look at" }
+                @for finding in each.by_ref().take(SHOWN) { (finding) }
+                @if view.findings.len() > SHOWN {
+                    details {
+                        summary { (count(view.findings.len() - SHOWN, "more finding")) }
+                        @for finding in each { (finding) }
+                    }
+                }
+            }
+        }
+    }
+}
+
+fn finding(view: &View, index: usize, finding: &Finding, axis: (f64, f64)) -> Markup {
+    let name = finding.verdict.name();
+    html! {
+        details class={ "finding " (name) } {
+            summary {
+                span.tag { (name) }
+                span { b { (finding.title) } small { (finding.extent) } }
+                (strip(view, finding, axis))
+            }
+            ul {
+                @for row in finding.rows.iter().take(EXAMPLES).map(|&row| &view.rows[row]) {
+                    li { code { (row.id()) } br; small { (view.platforms[row.case.platform]) ": " (row.verdict.reason) } }
+                }
+            }
+            a href="#cases" data-group=(index) { "Show " (count(finding.rows.len(), "case")) " with intervals and rounds" }
+            @if let Some(command) = reproduce::command(view, &finding.rows) {
+                .command { code { (command) } button { "Copy" } }
+            }
+        }
+    }
+}
+
+/// A tick for each case's change, on an axis that all findings share.
+fn strip(view: &View, finding: &Finding, (low, high): (f64, f64)) -> Markup {
+    let x = |change: f64| ((change.ln_1p() - low) / (high - low) * PLOT_WIDTH).round();
+    let changes = finding.rows.iter().filter_map(|&row| view.rows[row].verdict.change);
+    let mut ticks: Vec<String> = changes.map(|change| format!("M{} 7v10", x(change))).collect();
+    ticks.dedup();
+    html! {
+        @if !ticks.is_empty() {
+            svg width=(PLOT_WIDTH) height="24" aria-hidden="true" {
+                path.grid d={ "M0 12H" (PLOT_WIDTH) } {}
+                path.axis d={ "M" (x(0.0)) " 0v24" } {}
+                path.mark opacity="0.8" d=(ticks.concat()) {}
+            }
+        }
+    }
+}
+
+pub fn heat_map(view: &View) -> Markup {
+    html! {
+        section #heat {
+            h2 { "Families by architecture" }
+            .scroll { table.heat {
+                thead { tr { th {} @for label in &view.platforms { th { (label) } } } }
+                tbody {
+                    @for (index, (family, rows)) in view.families.iter().enumerate() {
+                        tr {
+                            th title=(family) { (family_title(family)) }
+                            @for platform in 0..view.platforms.len() {
+                                @let rows = rows.iter().map(|&row| &view.rows[row]).filter(|row| row.case.platform == platform);
+                                td { (cell(&rows.collect::<Vec<_>>(), index, platform)) }
+                            }
+                        }
+                    }
+                }
+            } }
+            p { small { "The mean change in time, coloured by the worst verdict and by how many cases have it." } }
+        }
+    }
+}
+
+fn cell(rows: &[&Row], family: usize, platform: usize) -> Markup {
+    use Verdict::*;
+    let with = |verdict: Verdict| {
+        let has = |row: &&&Row| {
+            row.verdict.verdict == verdict && (verdict != Broken || row.verdict.fails_run())
+        };
+        rows.iter().filter(has).count()
+    };
+    // A few cases in doubt are normal, and colouring every cell for them would hide the findings.
+    let notable = |&(verdict, n): &(Verdict, usize)| {
+        n > 0 && (verdict != Inconclusive || 4 * n >= rows.len())
+    };
+    let order =
+        [Broken, Regressed, Inconclusive, Improved, Fixed, Unchanged, New, Removed, Unsupported];
+    let Some(first) = rows.first() else { return html! {} };
+    let worst = order.into_iter().map(|verdict| (verdict, with(verdict))).find(notable);
+    let (verdict, n) = worst.unwrap_or((first.verdict.verdict, rows.len()));
+    let coloured = worst.is_some() && !matches!(verdict, Unchanged | New | Removed | Unsupported);
+    let heat = if coloured { 16.0 + 36.0 * (n as f64 / rows.len() as f64).sqrt() } else { 0.0 };
+    let changes: Vec<f64> =
+        rows.iter().filter_map(|row| row.verdict.change).map(f64::ln_1p).collect();
+    html! {
+        a class=(verdict.name()) style={ "--heat:" (heat.round()) "%" } href="#cases" title=(count(rows.len(), "case"))
+            data-family=(family) data-platform=(platform) {
+            @if !changes.is_empty() { b { (percent((changes.iter().sum::<f64>() / changes.len() as f64).exp_m1())) } }
+            @if coloured || changes.is_empty() { small { (number(n)) " " (verdict.name()) } }
+        }
+    }
+}

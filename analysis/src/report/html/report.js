@@ -1,0 +1,212 @@
+const { texts } = data;
+const platforms = data.platforms.map(([label, command]) => ({ label, command }));
+const cases = data.cases.map(([id, family, command]) => ({ id, family, command, rows: [], text: id.toLowerCase() }));
+for (const row of data.rows) {
+  row.case = cases[row.case];
+  row.case.rows[row.platform] = row;
+}
+
+// A table whose headings sort it. Returns the function that draws it again.
+function sortable(name, columns, size, select, draw) {
+  const show = pager(byId(`${name}-rows`), byId(`${name}-count`), size, draw);
+  let order = null;
+  const refresh = () => show(order ? sorted(select(), order.column.key, order.descending) : select());
+  const headings = columns.map((column) => {
+    const click = () => {
+      order = { column, descending: order?.column === column ? !order.descending : Boolean(column.figure) };
+      headings.forEach((other) => other.removeAttribute("aria-sort"));
+      heading.setAttribute("aria-sort", order.descending ? "descending" : "ascending");
+      refresh();
+    };
+    const content = column.key ? html("button", { click }, column.title) : column.title;
+    const heading = html("th", { class: column.figure ? "figure" : null }, content);
+    return heading;
+  });
+  byId(`${name}-columns`).append(html("tr", {}, headings));
+  refresh();
+  return refresh;
+}
+
+const tag = (tone, text, title) => html("span", { class: `tag ${tone}`, title }, text);
+const figure = (...content) => html("td", { class: "figure" }, content);
+
+// The axis is linear near zero and logarithmic beyond, so that 2% and 200% can both be read.
+const REACH = 100;
+const along = (change) => REACH * (1 + Math.max(-1, Math.min(1, Math.asinh(Math.log1p(change) / 0.03) / Math.asinh(0.7 / 0.03))));
+
+function intervalAxis() {
+  const label = (change) => svg("text", { x: along(change), y: 11, "text-anchor": "middle" }, change ? percent(change).replace(".0", "") : "0");
+  return svg("svg", { width: 2 * REACH, height: 14, "aria-label": `${data.coverage} interval` }, [-0.3, -0.05, 0, 0.05, 0.4].map(label));
+}
+
+function intervalPlot({ change: [change, low, high], resolution }) {
+  if (change == null) return null;
+  const [left, right] = [along(-resolution), along(resolution)];
+  return svg("svg", { width: 2 * REACH, height: 20 },
+    svg("title", {}, low == null ? "Too few rounds for an interval" : `${data.coverage} interval: ${percent(low)} to ${percent(high)}`),
+    svg("rect", { class: "band", x: left, width: right - left, height: 20 }),
+    svg("path", { class: "axis", d: `M${REACH} 0v20` }),
+    low != null && svg("path", { class: "mark", d: `M${along(low)} 10H${along(high ?? Infinity)}` }),
+    svg("circle", { class: "mark", cx: along(change), cy: 10, r: 2.5 }));
+}
+
+function roundsPlot(rounds) {
+  const times = rounds.flatMap(([, base, head]) => [base, head]).filter((time) => time != null);
+  if (!times.length) return null;
+  const [low, high] = [Math.min(...times), Math.max(...times)];
+  const gap = Math.min(36, 900 / rounds.length);
+  const y = (time) => (high > low ? 110 - (100 * (time - low)) / (high - low) : 60);
+  const width = 80 + gap * rounds.length;
+  const grid = [...new Set([low, (low + high) / 2, high])].map((time) => [
+    svg("path", { class: "grid", d: `M70 ${y(time)}H${width}` }),
+    svg("text", { x: 64, y: y(time) + 4, "text-anchor": "end" }, duration(time)),
+  ]);
+  const marks = rounds.map(([number, base, head, , , discarded], at) => {
+    const x = 75 + gap * (at + 0.5);
+    return svg("g", { class: discarded ? "discarded" : null },
+      base != null && head != null && svg("path", { class: "axis", d: `M${x} ${y(base)}V${y(head)}` }),
+      base != null && svg("circle", { class: "mark hollow unchanged", cx: x, cy: y(base), r: 3.5 }),
+      head != null && svg("circle", { class: "mark", cx: x, cy: y(head), r: 3 }),
+      at % Math.ceil(20 / gap) === 0 && svg("text", { x, y: 130, "text-anchor": "middle" }, `${number + 1}`));
+  });
+  return [svg("svg", { width, height: 136 }, grid, marks), html("small", {}, "Each round's time: ○ base, ● head. Faint rounds were discarded.")];
+}
+
+function roundsTable(rounds) {
+  const line = ([number, base, head, device, headFirst, discarded, fault]) => {
+    const both = base != null && head != null;
+    const remark = [texts[fault], discarded ? `discarded: ${texts[discarded]}` : ""].filter(Boolean).join("; ");
+    const words = [both ? (headFirst ? "head" : "base") : "", texts[device], remark];
+    const figures = [`${number + 1}`, duration(base), duration(head), both ? percent(head / base - 1) : ""];
+    return html("tr", {}, figures.map((text) => figure(text)), words.map((text) => html("td", {}, text)));
+  };
+  const titles = ["Round", "Base", "Head", "Change", "First", "Device", ""];
+  return html("details", {}, html("summary", {}, "The rounds as figures"),
+    html("table", {}, html("thead", {}, html("tr", {}, titles.map((title) => html("th", {}, title)))), html("tbody", {}, rounds.map(line))));
+}
+
+function detail(row) {
+  const [base, head] = row.paths.map((path) => texts[path]);
+  const { command } = platforms[row.platform];
+  const elsewhere = row.case.rows.filter((other) => other !== row).map((other) =>
+    [" ", tag(other.verdict, `${platforms[other.platform].label} ${other.verdict} ${percent(other.change[0])}`)]);
+  return html("tr", { class: `detail ${row.verdict}` }, html("td", { colspan: 8 },
+    html("p", {}, texts[row.reason]),
+    head && html("p", {}, "Code path: ", base && base !== head ? `${base} at base, ${head} at head` : head),
+    elsewhere.length > 0 && html("p", {}, "Elsewhere:", elsewhere),
+    roundsPlot(row.rounds),
+    row.rounds.length > 0 && roundsTable(row.rounds),
+    command && html("div", { class: "command" }, html("code", {}, `${command} ${row.case.command}`), html("button", {}, "Copy"))));
+}
+
+function caseRow(row) {
+  let open = null;
+  const click = () => {
+    if (open) open.remove();
+    open = open ? null : line.insertAdjacentElement("afterend", detail(row));
+  };
+  const [base, head] = row.paths;
+  const line = html("tr", { class: row.verdict, tabindex: 0, click, keydown: ({ key }) => key === "Enter" && click() },
+    html("td", { class: "name" }, row.case.id, base > 0 && head > 0 && base !== head && [" ", tag("unknown", "path changed")]),
+    html("td", {}, platforms[row.platform].label),
+    html("td", {}, tag("", row.verdict, texts[row.reason])),
+    html("td", { class: "figure toned" }, percent(row.change[0])),
+    html("td", {}, intervalPlot(row)),
+    figure(duration(row.base)), figure(duration(row.speed[0])), figure(`${row.counted}`));
+  return line;
+}
+
+function caseTable() {
+  const urgency = ["broken", "regressed", "improved", "fixed", "inconclusive", "unchanged", "new", "removed", "unsupported"];
+  const rank = (row) => (row.verdict === "broken" && !row.fails ? 4.5 : urgency.indexOf(row.verdict));
+  const all = sorted(sorted(data.rows, (row) => Math.abs(row.change[0]), true), rank, false);
+  const selects = ["verdict", "family", "platform"];
+  let group = null;
+  const select = () => {
+    const [verdict, family, platform] = selects.map((id) => byId(id).value);
+    const matches = matcher(byId("search").value);
+    return (group ? group[1].map((index) => data.rows[index]) : all).filter((row) =>
+      (!verdict || row.verdict === verdict) && (!family || row.case.family === +family) &&
+      (!platform || row.platform === +platform) && matches((row.text ??= `${row.case.text} ${texts[row.reason].toLowerCase()}`)));
+  };
+  const refresh = sortable("case", [
+    { title: "Case", key: (row) => row.case.id },
+    { title: "Platform", key: (row) => platforms[row.platform].label },
+    { title: "Verdict", key: rank },
+    { title: "Change", key: (row) => row.change[0], figure: true },
+    { title: [html("div", { style: "text-align:center" }, `${data.coverage} interval`), intervalAxis()] },
+    { title: "Base", key: (row) => row.base, figure: true },
+    { title: "Head", key: (row) => row.speed[0], figure: true },
+    { title: "Rounds", key: (row) => row.counted, figure: true },
+  ], 40, select, caseRow);
+  const setGroup = (next) => {
+    group = next;
+    Object.assign(byId("group"), { hidden: !group, textContent: `${group?.[0]} ✕` });
+    refresh();
+  };
+  for (const id of ["search", ...selects]) byId(id).addEventListener("input", refresh);
+  byId("group").addEventListener("click", () => setGroup(null));
+  for (const link of document.querySelectorAll('main > :not(nav) a[href="#cases"]')) {
+    link.addEventListener("click", () => {
+      for (const id of ["search", ...selects]) byId(id).value = link.dataset[id] ?? "";
+      setGroup(data.groups[link.dataset.group]);
+    });
+  }
+}
+
+function speedCell([time, bytes, items, share] = [], ...marks) {
+  const prefixed = (unit) => ["", "k", "M", "G", "T", "P"].map((prefix) => prefix + unit);
+  const rate = bytes ? scaled(bytes, prefixed("B/s")) : items ? scaled(items, prefixed(" items/s")) : duration(time);
+  const bar = share == null ? {} : { class: "figure share", style: `--share:${Math.min(100, 100 * share)}%` };
+  return html("td", { class: "figure", title: duration(time), ...bar },
+    rate, share != null && html("small", {}, ` · ${Math.round(100 * share)}%`), marks.filter(Boolean).map((mark) => html("div", {}, mark)));
+}
+
+function summaryTable() {
+  byId("summary-columns").append(html("tr", {}, html("th", {}, "Family"), platforms.map(({ label }) => html("th", { class: "figure" }, label))));
+  const lines = new Map();
+  for (const [family, type, speeds] of data.summaries) {
+    const name = html("th", { style: type ? "padding-left:28px" : null }, type || family);
+    const line = html("tr", { hidden: type ? "" : null }, name, speeds.map((speed) => speedCell(speed)));
+    byId("summary-rows").append(line);
+    if (type) lines.get(family).types.push(line);
+    else lines.set(family, { line, name, types: [] });
+  }
+  for (const { line, name, types } of [...lines.values()].filter(({ types }) => types.length)) {
+    const click = () => types.forEach((type) => (type.hidden = !type.hidden));
+    fill(line, { tabindex: 0, click, keydown: ({ key }) => key === "Enter" && click() }, []);
+    name.append(" ", tag("info", `${types.length} ${types.length > 1 ? "types" : "type"}`));
+  }
+}
+
+function speedTable() {
+  const timed = cases.filter((each) => each.rows.some((row) => row.speed[0] != null));
+  for (const each of timed) {
+    const rows = each.rows.filter((row) => row.speed[0] != null);
+    each.unusual = Math.max(0, ...rows.map((row) => row.unusual));
+    each.paths = new Set(rows.map((row) => row.paths[1])).size > 1;
+  }
+  const all = sorted(timed, (each) => each.unusual, true);
+  const select = () => {
+    const [kind, matches] = [byId("speed-kind").value, matcher(byId("speed-search").value)];
+    return all.filter((each) => (!kind || each[kind]) && matches(each.text));
+  };
+  const cell = (each, row) => row?.speed[0] == null
+    ? html("td", { class: "figure soft" }, row?.verdict)
+    : speedCell(row.speed, row.unusual && tag("fail", `${row.unusual.toFixed(1)}× slower than expected`),
+        each.paths && tag("unknown", texts[row.paths[1]] || "usual path", "The code path differs between architectures"));
+  const rate = ([time, bytes, items] = []) => bytes ?? items ?? (time && 1 / time);
+  const refresh = sortable("speed", [
+    { title: "Case", key: (each) => each.id },
+    ...platforms.map(({ label }, at) => ({ title: label, key: (each) => rate(each.rows[at]?.speed), figure: true })),
+  ], 20, select, (each) => html("tr", {}, html("td", { class: "name" }, each.id), platforms.map((_, at) => cell(each, each.rows[at]))));
+  for (const id of ["speed-search", "speed-kind"]) byId(id).addEventListener("input", refresh);
+}
+
+if (byId("cases")) caseTable();
+if (byId("architectures")) {
+  summaryTable();
+  speedTable();
+}
+// A build's error is at the end of its log.
+for (const log of document.querySelectorAll(".log")) log.scrollTop = log.scrollHeight;
