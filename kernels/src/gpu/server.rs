@@ -134,7 +134,7 @@ impl ComputeServer for Server {
             })
         });
         if let Err(cause) = allocated {
-            let full = ["can't allocate buffer", "Out of Memory", "OutOfMemory"]
+            let full = ["can't allocate buffer", "HIP allocation error: 2", "Out of Memory"]
                 .iter()
                 .any(|sign| cause.to_string().contains(sign));
             let too_big = IoError::BufferTooBig { size, backtrace: BackTrace::default() };
