@@ -9,14 +9,22 @@ use crate::element::{Field, Item, Layout, f16, long, set_long, set_word, word};
 #[cube]
 pub trait Operator: Send + Sync + 'static {
     /// Combines an item with the one that comes after it.
-    fn combine<N: Size>(earlier: Vector<u32, N>, later: Vector<u32, N>, #[comptime] layout: Layout) -> Vector<u32, N>;
+    fn combine<N: Size>(
+        earlier: Vector<u32, N>,
+        later: Vector<u32, N>,
+        #[comptime] layout: Layout,
+    ) -> Vector<u32, N>;
 }
 
 /// A test of two items.
 #[cube]
 pub trait Predicate: Send + Sync + 'static {
     /// Whether the test holds.
-    fn test<N: Size>(left: Vector<u32, N>, right: Vector<u32, N>, #[comptime] layout: Layout) -> bool;
+    fn test<N: Size>(
+        left: Vector<u32, N>,
+        right: Vector<u32, N>,
+        #[comptime] layout: Layout,
+    ) -> bool;
 }
 
 /// Addition, field by field. Integers wrap.
@@ -33,25 +41,53 @@ type Half2 = Vector<f16, Const<2>>;
 
 #[cube]
 impl Operator for Sum {
-    fn combine<N: Size>(earlier: Vector<u32, N>, later: Vector<u32, N>, #[comptime] layout: Layout) -> Vector<u32, N> {
+    fn combine<N: Size>(
+        earlier: Vector<u32, N>,
+        later: Vector<u32, N>,
+        #[comptime] layout: Layout,
+    ) -> Vector<u32, N> {
         let mut sum = earlier;
         #[unroll]
         for index in 0..comptime!(layout.field_count()) {
-            add_field(&mut sum, earlier, later, comptime!(layout.field(index)), comptime!(layout.field_word(index)));
+            add_field(
+                &mut sum,
+                earlier,
+                later,
+                comptime!(layout.field(index)),
+                comptime!(layout.field_word(index)),
+            );
         }
         sum
     }
 }
 
 #[cube]
-fn add_field<N: Size>(sum: &mut Vector<u32, N>, a: Item<N>, b: Item<N>, #[comptime] field: Field, #[comptime] at: usize) {
+fn add_field<N: Size>(
+    sum: &mut Vector<u32, N>,
+    a: Item<N>,
+    b: Item<N>,
+    #[comptime] field: Field,
+    #[comptime] at: usize,
+) {
     if comptime!(field == Field::F16) {
         // Adding the unspecified upper halves too is free, and extracting the lower ones is not.
-        set_word(sum, at, u32::reinterpret(Half2::reinterpret(word(a, at)) + Half2::reinterpret(word(b, at))));
+        set_word(
+            sum,
+            at,
+            u32::reinterpret(Half2::reinterpret(word(a, at)) + Half2::reinterpret(word(b, at))),
+        );
     } else if comptime!(field == Field::F32) {
-        set_word(sum, at, u32::reinterpret(f32::reinterpret(word(a, at)) + f32::reinterpret(word(b, at))));
+        set_word(
+            sum,
+            at,
+            u32::reinterpret(f32::reinterpret(word(a, at)) + f32::reinterpret(word(b, at))),
+        );
     } else if comptime!(field == Field::F64) {
-        set_long(sum, at, u64::reinterpret(f64::reinterpret(long(a, at)) + f64::reinterpret(long(b, at))));
+        set_long(
+            sum,
+            at,
+            u64::reinterpret(f64::reinterpret(long(a, at)) + f64::reinterpret(long(b, at))),
+        );
     } else if comptime!(field == Field::Int64) {
         set_long(sum, at, long(a, at) + long(b, at));
     } else if comptime!(field == Field::Int128) {
@@ -66,25 +102,43 @@ fn add_field<N: Size>(sum: &mut Vector<u32, N>, a: Item<N>, b: Item<N>, #[compti
 
 #[cube]
 impl Predicate for Equal {
-    fn test<N: Size>(left: Vector<u32, N>, right: Vector<u32, N>, #[comptime] layout: Layout) -> bool {
+    fn test<N: Size>(
+        left: Vector<u32, N>,
+        right: Vector<u32, N>,
+        #[comptime] layout: Layout,
+    ) -> bool {
         let first = field_equal(left, right, 0usize, layout);
-        if comptime!(layout.field_count() == 1) { first } else { first && field_equal(left, right, 1usize, layout) }
+        if comptime!(layout.field_count() == 1) {
+            first
+        } else {
+            first && field_equal(left, right, 1usize, layout)
+        }
     }
 }
 
 #[cube]
 impl Predicate for NotEqual {
-    fn test<N: Size>(left: Vector<u32, N>, right: Vector<u32, N>, #[comptime] layout: Layout) -> bool {
+    fn test<N: Size>(
+        left: Vector<u32, N>,
+        right: Vector<u32, N>,
+        #[comptime] layout: Layout,
+    ) -> bool {
         !Equal::test::<N>(left, right, layout)
     }
 }
 
 #[cube]
-fn field_equal<N: Size>(a: Item<N>, b: Item<N>, #[comptime] index: usize, #[comptime] layout: Layout) -> bool {
+fn field_equal<N: Size>(
+    a: Item<N>,
+    b: Item<N>,
+    #[comptime] index: usize,
+    #[comptime] layout: Layout,
+) -> bool {
     let field = comptime!(layout.field(index));
     let at = comptime!(layout.field_word(index));
     if comptime!(field == Field::F16) {
-        f16::reinterpret(u16::cast_from(word(a, at))) == f16::reinterpret(u16::cast_from(word(b, at)))
+        f16::reinterpret(u16::cast_from(word(a, at)))
+            == f16::reinterpret(u16::cast_from(word(b, at)))
     } else if comptime!(field == Field::F32) {
         f32::reinterpret(word(a, at)) == f32::reinterpret(word(b, at))
     } else if comptime!(field == Field::F64) {

@@ -61,7 +61,12 @@ pub fn first_lane(#[comptime] width: u32) -> u32 {
 
 /// The item of lane `source` of this warp.
 #[cube]
-pub fn broadcast<N: Size>(item: Item<N>, source: u32, #[comptime] width: u32, #[comptime] layout: Layout) -> Item<N> {
+pub fn broadcast<N: Size>(
+    item: Item<N>,
+    source: u32,
+    #[comptime] width: u32,
+    #[comptime] layout: Layout,
+) -> Item<N> {
     shuffle(item, first_lane(width) + source, layout)
 }
 
@@ -94,4 +99,32 @@ pub fn exclusive_scan<O: Operator, N: Size>(
 ) -> Item<N> {
     let earlier = shuffle_up(inclusive_scan::<O, N>(item, lane, width, layout), 1u32, layout);
     select(lane == 0, initial, O::combine::<N>(initial, earlier, layout))
+}
+
+/// Scans `rows` independent rows of segments at once, in place. Bit `r` of `heads` says that this
+/// lane's item of row `r` starts a segment; in the answer, that one of lanes `0..=lane` does. One
+/// shuffle a step moves every row's flag.
+#[cube]
+pub fn segmented_scan_rows<O: Operator, N: Size>(
+    items: &mut Array<Vector<u32, N>>,
+    heads: u32,
+    lane: u32,
+    #[comptime] rows: usize,
+    #[comptime] width: u32,
+    #[comptime] layout: Layout,
+) -> u32 {
+    let mut seen = heads;
+    #[unroll]
+    for step in 0..comptime!(width.ilog2()) {
+        let delta = comptime!(1u32 << step);
+        let finished = select(lane >= delta, seen, 0xFFFF_FFFFu32);
+        #[unroll]
+        for row in 0..rows {
+            let item = items[row];
+            let joined = O::combine::<N>(shuffle_up(item, delta, layout), item, layout);
+            items[row] = select(finished & comptime!(1u32 << row) == 0, joined, item);
+        }
+        seen |= select(lane >= delta, plane_shuffle_up(seen, delta), 0u32);
+    }
+    seen
 }

@@ -62,14 +62,12 @@ pub fn store<S: Int, N: Size>(array: &mut Array<Vector<S, N>>, index: usize, ite
 
 /// Element `index` of a chunk.
 #[cube]
-pub fn chunk_item<N: Size>(chunk: Chunk, #[comptime] index: usize, #[comptime] layout: Layout) -> Item<N> {
-    let byte = comptime!(index * layout.size());
-    let mut item = Vector::<u32, N>::empty();
-    #[unroll]
-    for w in 0..comptime!(layout.words()) {
-        set_word(&mut item, w, chunk[comptime!(byte / 4 + w)] >> comptime!(byte as u32 % 4 * 8));
-    }
-    item
+pub fn chunk_item<N: Size>(
+    chunk: Chunk,
+    #[comptime] index: usize,
+    #[comptime] layout: Layout,
+) -> Item<N> {
+    unpack::<Const<4>, N>(chunk, index, layout)
 }
 
 /// Replaces element `index` of a chunk.
@@ -80,16 +78,91 @@ pub fn set_chunk_item<N: Size>(
     item: Item<N>,
     #[comptime] layout: Layout,
 ) {
+    pack::<Const<4>, N>(chunk, index, item, layout);
+}
+
+/// Element `index` of `P` words of consecutive elements.
+#[cube]
+pub fn unpack<P: Size, N: Size>(
+    words: Vector<u32, P>,
+    #[comptime] index: usize,
+    #[comptime] layout: Layout,
+) -> Item<N> {
+    let byte = comptime!(index * layout.size());
+    let mut item = Vector::<u32, N>::empty();
+    #[unroll]
+    for w in 0..comptime!(layout.words()) {
+        set_word(
+            &mut item,
+            w,
+            word(words, comptime!(byte / 4 + w)) >> comptime!(byte as u32 % 4 * 8),
+        );
+    }
+    item
+}
+
+/// Replaces element `index` of `P` words of consecutive elements.
+#[cube]
+pub fn pack<P: Size, N: Size>(
+    words: &mut Vector<u32, P>,
+    #[comptime] index: usize,
+    item: Item<N>,
+    #[comptime] layout: Layout,
+) {
     let byte = comptime!(index * layout.size());
     let first = comptime!(byte / 4);
     if comptime!(layout.size() < 4) {
         let shift = comptime!(byte as u32 % 4 * 8);
         let mask = comptime!(layout.mask() << shift);
-        chunk[first] = (chunk[first] & comptime!(!mask)) | ((word(item, 0usize) << shift) & mask);
+        let others = word(*words, first) & comptime!(!mask);
+        set_word(words, first, others | ((word(item, 0usize) << shift) & mask));
     } else {
         #[unroll]
         for w in 0..comptime!(layout.words()) {
-            chunk[comptime!(first + w)] = word(item, w);
+            set_word(words, comptime!(first + w), word(item, w));
         }
     }
+}
+
+/// Reads `count` vectors of `P` words, at `first`, `first + stride` and so on, all before any is
+/// used. `vectors` and `items` are the same `len` elements; what lies past them is unspecified, and
+/// is not touched.
+#[cube]
+pub fn load_vectors<S: Int, N: Size, P: Size>(
+    vectors: &Array<Vector<u32, P>>,
+    items: &Array<Vector<S, N>>,
+    len: u32,
+    first: u32,
+    #[comptime] stride: u32,
+    #[comptime] count: usize,
+    #[comptime] layout: Layout,
+) -> Array<Vector<u32, P>> {
+    let words = P::value();
+    let per_vector = comptime!((4 * words / layout.size()) as u32);
+    let whole = len / per_vector;
+    let mut loaded = Array::<Vector<u32, P>>::new(count);
+    if first + comptime!(stride * (count as u32 - 1)) < whole {
+        #[unroll]
+        for i in 0..count {
+            loaded[i] = vectors[(first + comptime!(stride * i as u32)) as usize];
+        }
+    } else {
+        let mut ragged = Vector::<u32, P>::new(0u32);
+        #[unroll]
+        for i in 0..comptime!(per_vector as usize - 1) {
+            let index = whole * per_vector + comptime!(i as u32);
+            if index < len {
+                pack::<P, N>(&mut ragged, i, load(items, index as usize), layout);
+            }
+        }
+        #[unroll]
+        for i in 0..count {
+            let index = first + comptime!(stride * i as u32);
+            loaded[i] = ragged;
+            if index < whole {
+                loaded[i] = vectors[index as usize];
+            }
+        }
+    }
+    loaded
 }

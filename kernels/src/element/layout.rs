@@ -59,7 +59,10 @@ impl Layout {
     /// # Panics
     /// Unless each has 4 or 8 bytes.
     pub const fn pair(first: Field, second: Field) -> Self {
-        assert!(matches!(first.size(), 4 | 8) && matches!(second.size(), 4 | 8), "a pair's fields have 4 or 8 bytes");
+        assert!(
+            matches!(first.size(), 4 | 8) && matches!(second.size(), 4 | 8),
+            "a pair's fields have 4 or 8 bytes"
+        );
         Self { first, second: Some(second) }
     }
 

@@ -11,5 +11,8 @@ mod layout;
 
 pub use half::f16;
 pub use host::{Element, ElementType, PaddedPair, Pair};
-pub use item::{Chunk, Item, chunk_item, load, long, set_chunk_item, set_long, set_word, store, word};
+pub use item::{
+    Chunk, Item, chunk_item, load, load_vectors, long, pack, set_chunk_item, set_long, set_word,
+    store, unpack, word,
+};
 pub use layout::{CHUNK_BYTES, Field, Layout};

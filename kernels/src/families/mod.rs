@@ -1,6 +1,8 @@
 //! The benchmark families. Each `pub mod` line registers one, through its `cases` function.
 
 pub mod block_discontinuity;
+pub mod device_reduce_by_key;
+pub mod device_segmented_scan;
 pub mod warp_scan;
 
 use crate::family::Case;

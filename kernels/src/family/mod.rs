@@ -3,6 +3,7 @@
 mod case;
 mod config;
 mod setup;
+pub(crate) mod sums;
 pub(crate) mod tiles;
 
 use std::collections::BTreeMap;

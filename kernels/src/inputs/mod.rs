@@ -1,5 +1,7 @@
 //! rocPRIM's benchmark inputs, made on the device or kept between cases.
 
+mod exact;
+mod iota;
 mod minstd;
 
 use std::rc::Rc;
@@ -12,6 +14,8 @@ use crate::{
     family::{Setup, upload},
     gpu::memory,
 };
+pub use exact::exactly_summable;
+pub use iota::{iota, run_numbers};
 pub use minstd::Minstd;
 
 /// rocPRIM draws this many random values and repeats them to fill an input.

@@ -1,0 +1,152 @@
+//! The scan across a block.
+
+use cubecl::prelude::*;
+
+use super::{
+    Carry, Cursor, Shape,
+    look_back::{RESOLVED, look_back},
+};
+use crate::operator::Operator;
+
+impl Shape {
+    /// One for each row of each team, in the order of their items.
+    fn entries(self) -> u32 {
+        self.block_size / self.team * self.rows
+    }
+
+    /// How many consecutive entries a lane of the first warp takes.
+    fn stretch(self) -> u32 {
+        self.entries().div_ceil(self.plane)
+    }
+
+    /// An odd distance between stretches spreads the lanes over the banks.
+    fn pitch(self) -> u32 {
+        self.stretch() | 1
+    }
+
+    /// Where the carry out of the tile is kept, after the entries.
+    fn last_slot(self) -> u32 {
+        self.pitch() * self.plane
+    }
+}
+
+/// Shared memory in which the carries of a block's teams become the carries into them.
+#[derive(CubeType)]
+pub struct Spine<N: Size> {
+    heads: SharedMemory<u32>,
+    values: SharedMemory<Vector<u32, N>>,
+    missing: SharedMemory<u32>,
+    #[cube(comptime)]
+    shape: Shape,
+}
+
+#[cube]
+impl<N: Size> Spine<N> {
+    /// Allocates it.
+    pub fn new(#[comptime] shape: Shape) -> Spine<N> {
+        let slots = comptime!(shape.last_slot() as usize + 1);
+        Spine::<N> {
+            heads: SharedMemory::new(slots),
+            values: SharedMemory::new(slots),
+            missing: SharedMemory::new(1usize),
+            shape,
+        }
+    }
+
+    /// Takes the carry of a row of this thread's team, which the team's last thread holds.
+    pub fn put(&mut self, #[comptime] row: usize, through_thread: Carry<N>) {
+        let team = comptime!(self.shape.team);
+        if UNIT_POS_X % team == comptime!(team - 1) {
+            self.write(self.slot(row), through_thread);
+        }
+    }
+
+    /// Scans what was [`put`](Self::put), across the block and the tiles before it. Every thread
+    /// must call this. If it answers false, the block must start over on the cursor's new tile.
+    pub fn scan<O: Operator>(
+        &mut self,
+        states: &mut Array<Atomic<u64>>,
+        cursor: &mut Cursor,
+    ) -> bool {
+        sync_cube();
+        if UNIT_POS_X < comptime!(self.shape.plane) {
+            self.scan_in_first_warp::<O>(states, cursor);
+        }
+        sync_cube();
+        cursor.advance(self.missing[0])
+    }
+
+    /// After a scan, the carry from the start of the input into a row of this thread's team.
+    pub fn before_team(&self, #[comptime] row: usize) -> Carry<N> {
+        self.read(self.slot(row))
+    }
+
+    /// After a scan, the number of heads before the tile.
+    pub fn heads_before_tile(&self) -> u32 {
+        self.heads[0]
+    }
+
+    /// After a scan, the number of heads up to the end of the tile.
+    pub fn heads_through_tile(&self) -> u32 {
+        self.heads[comptime!(self.shape.last_slot() as usize)]
+    }
+
+    fn scan_in_first_warp<O: Operator>(
+        &mut self,
+        states: &mut Array<Atomic<u64>>,
+        cursor: &Cursor,
+    ) {
+        let shape = comptime!(self.shape);
+        let layout = comptime!(shape.layout);
+        let stretch = comptime!(shape.stretch());
+        let lanes = comptime!(shape.entries().div_ceil(stretch));
+        let unrolled = comptime!(stretch <= 4);
+        let lane = UNIT_POS_X;
+        let first = lane * comptime!(shape.pitch());
+
+        let mut own = Carry::<N> { heads: 0u32, value: Vector::new(0u32) };
+        if lane < lanes {
+            own.set(self.read(first));
+        }
+        #[unroll(unrolled)]
+        for i in 1..stretch {
+            if lane * stretch + i < comptime!(shape.entries()) {
+                own.set(own.then::<O>(self.read(first + i), layout));
+            }
+        }
+        let through_lane = own.warp_scan::<O>(lane, comptime!(lanes.next_power_of_two()), layout);
+        let tile = through_lane.shuffle(comptime!(lanes - 1), layout);
+
+        let mut before = Carry::<N> { heads: 0u32, value: Vector::new(0u32) };
+        let missing = look_back::<O, N>(states, cursor, tile, &mut before, shape);
+        let mut running = through_lane.before_lane::<O>(before, lane, layout);
+        #[unroll(unrolled)]
+        for i in 0..stretch {
+            if missing == RESOLVED && lane * stretch + i < comptime!(shape.entries()) {
+                let entry = self.read(first + i);
+                self.write(first + i, running);
+                running.set(running.then::<O>(entry, layout));
+            }
+        }
+        if lane == comptime!(lanes - 1) {
+            self.heads[comptime!(shape.last_slot() as usize)] = running.heads;
+            self.missing[0] = missing;
+        }
+    }
+
+    fn slot(&self, #[comptime] row: usize) -> u32 {
+        let shape = comptime!(self.shape);
+        let entry =
+            UNIT_POS_X / comptime!(shape.team) * comptime!(shape.rows) + comptime!(row as u32);
+        entry + entry / comptime!(shape.stretch()) * comptime!(shape.pitch() - shape.stretch())
+    }
+
+    fn read(&self, slot: u32) -> Carry<N> {
+        Carry::<N> { heads: self.heads[slot as usize], value: self.values[slot as usize] }
+    }
+
+    fn write(&mut self, slot: u32, carry: Carry<N>) {
+        self.heads[slot as usize] = carry.heads;
+        self.values[slot as usize] = carry.value;
+    }
+}
