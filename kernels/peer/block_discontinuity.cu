@@ -17,15 +17,14 @@ constexpr size_t PERIOD = 1 << 20;
 enum class Subalgo { heads, tails, heads_and_tails };
 
 template <class T, int IPT, Subalgo SUBALGO, bool WITH_TILE>
-__global__ __launch_bounds__(BLOCK) void trials_kernel(const T* input, T* output) {
+__global__ __launch_bounds__(BLOCK) void trials_kernel(const T* input, T* output, unsigned trials) {
   using Flagger = cub::BlockDiscontinuity<T, BLOCK>;
   __shared__ typename Flagger::TempStorage storage;
   size_t tile = size_t{blockIdx.x} * BLOCK * IPT;
   T items[IPT];
   cub::LoadDirectStriped<BLOCK>(threadIdx.x, input + tile, items);
   cuda::std::equal_to<T> equal;
-#pragma unroll 1
-  for (unsigned trial = 0; trial < TRIALS; ++trial) {
+  for (unsigned trial = 0; trial < trials; ++trial) {
     Flagger flagger(storage);
     bool heads[IPT], tails[IPT];
     if constexpr (SUBALGO == Subalgo::heads) {
@@ -51,7 +50,7 @@ __global__ __launch_bounds__(BLOCK) void trials_kernel(const T* input, T* output
 }
 
 template <class T>
-Samples time_trials(Inputs inputs, size_t tile, void (*kernel)(const T*, T*)) {
+Samples time_trials(Inputs inputs, size_t tile, void (*kernel)(const T*, T*, unsigned)) {
   std::minstd_rand engine(inputs.seed);
   std::vector<T> drawn(PERIOD);
   for (T& item : drawn) {
@@ -62,7 +61,7 @@ Samples time_trials(Inputs inputs, size_t tile, void (*kernel)(const T*, T*)) {
   Buffer<T> period(PERIOD), input(blocks * tile), output(blocks * tile);
   period.write(drawn);
   fill(input, blocks * tile, Repeated<T>{period.get(), PERIOD});
-  return time_cold([&] { kernel<<<blocks, BLOCK>>>(input.get(), output.get()); });
+  return time_cold([&] { kernel<<<blocks, BLOCK>>>(input.get(), output.get(), TRIALS); });
 }
 
 template <class T, int IPT, Subalgo SUBALGO, bool WITH_TILE>

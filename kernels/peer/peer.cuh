@@ -28,7 +28,8 @@ void add_case(const std::string& id, Case run);
 // Nanoseconds that `launch` takes on the device with a cold cache, after a warm-up.
 Samples time_cold(const std::function<void()>& launch);
 
-// How many times a warp or block kernel repeats its primitive.
+// How many times a warp or block kernel repeats its primitive. As in our kernels it is a run-time
+// argument, and the compiler may unroll the loop.
 constexpr unsigned TRIALS = 100;
 
 template <class T>

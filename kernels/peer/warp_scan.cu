@@ -12,18 +12,17 @@ constexpr unsigned BLOCK = 256;
 enum class Subalgo { inclusive_scan, exclusive_scan, broadcast };
 
 template <class T, unsigned WIDTH, Subalgo SUBALGO>
-__global__ __launch_bounds__(BLOCK) void trials_kernel(const T* input, T* output, T initial) {
+__global__ __launch_bounds__(BLOCK) void trials_kernel(const T* input, T* output, unsigned trials) {
   using Scan = cub::WarpScan<T, WIDTH>;
   __shared__ typename Scan::TempStorage storage[BLOCK / WIDTH];
   Scan scan(storage[threadIdx.x / WIDTH]);
   unsigned index = blockIdx.x * BLOCK + threadIdx.x;
   T item = input[index];
-#pragma unroll 1
-  for (unsigned trial = 0; trial < TRIALS; ++trial) {
+  for (unsigned trial = 0; trial < trials; ++trial) {
     if constexpr (SUBALGO == Subalgo::inclusive_scan) {
       scan.InclusiveSum(item, item);
     } else if constexpr (SUBALGO == Subalgo::exclusive_scan) {
-      scan.ExclusiveScan(item, item, initial, cuda::std::plus<>{});
+      scan.ExclusiveScan(item, item, T(1u), cuda::std::plus<>{});
     } else {
       item = scan.Broadcast(item, index / WIDTH % WIDTH);
     }
@@ -40,7 +39,7 @@ void add_subalgo(const char* subalgo) {
              Buffer<T> input(blocks * BLOCK), output(blocks * BLOCK);
              fill(input, blocks * BLOCK, Constant{1});
              return time_cold([&] {
-               trials_kernel<T, WIDTH, SUBALGO><<<blocks, BLOCK>>>(input.get(), output.get(), T(1u));
+               trials_kernel<T, WIDTH, SUBALGO><<<blocks, BLOCK>>>(input.get(), output.get(), TRIALS);
              });
            });
 }

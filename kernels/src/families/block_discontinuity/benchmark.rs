@@ -10,7 +10,7 @@ use rand_chacha::ChaCha8Rng;
 
 use super::{Discontinuity, Flag, Neighbour, Shape, Subalgo, TileShape, reference};
 use crate::{
-    element::{Element, Item, Layout, f16, load, store},
+    element::{Element, Field, Item, Layout, f16, load, long, set_long, store, word},
     family::{
         Client, Counts, Gpu, Input, Output, Setup, Workload,
         tiles::{RANDOM_PERIOD, TRIALS, Tiles, constant},
@@ -69,8 +69,7 @@ fn block_discontinuity_trials<F: Flag, S: Int, N: Size>(
                 };
                 #[unroll]
                 for index in 0..count {
-                    let flag = number::<N>(flags[index], variant);
-                    items[index] = Sum::combine::<N>(items[index], flag, layout);
+                    items[index] = add(items[index], number::<N>(flags[index], variant), layout);
                 }
             }
         }
@@ -103,10 +102,25 @@ fn add_flags<N: Size>(
     let layout = comptime!(variant.layout);
     let (head, tail) = (number::<N>(head, variant), number::<N>(tail, variant));
     if comptime!(layout.has_floats()) {
-        Sum::combine::<N>(Sum::combine::<N>(item, head, layout), tail, layout)
+        add(add(item, head, layout), tail, layout)
     } else {
         // Two flags fit in the lowest word, which spares wide integers a chain of carries.
-        Sum::combine::<N>(item, head + tail, layout)
+        add(item, head + tail, layout)
+    }
+}
+
+/// [`Sum`], for a `small` that is all in its lowest word.
+#[cube]
+fn add<N: Size>(item: Item<N>, small: Item<N>, #[comptime] layout: Layout) -> Item<N> {
+    if comptime!(layout.field(0) == Field::Int128) {
+        // cubecl has no add-with-carry, and here one word's comparison finds the carry.
+        let mut sum = item;
+        set_long(&mut sum, 0usize, long(item, 0usize) + u64::cast_from(word(small, 0usize)));
+        let carry = word(sum, 1usize) < word(item, 1usize);
+        set_long(&mut sum, 2usize, long(item, 2usize) + u64::cast_from(carry));
+        sum
+    } else {
+        Sum::combine::<N>(item, small, layout)
     }
 }
 
