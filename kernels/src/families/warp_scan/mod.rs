@@ -3,6 +3,8 @@
 mod benchmark;
 mod primitive;
 mod reference;
+#[cfg(test)]
+mod tests;
 
 use crate::{
     element::ElementType::{self, *},
