@@ -114,10 +114,13 @@ fn add_flags<N: Size>(
 fn add<N: Size>(item: Item<N>, small: Item<N>, #[comptime] layout: Layout) -> Item<N> {
     if comptime!(layout.field(0) == Field::Int128) {
         // cubecl has no add-with-carry, and here one word's comparison finds the carry.
-        let mut sum = item;
-        set_long(&mut sum, 0usize, long(item, 0usize) + u64::cast_from(word(small, 0usize)));
-        let carry = word(sum, 1usize) < word(item, 1usize);
-        set_long(&mut sum, 2usize, long(item, 2usize) + u64::cast_from(carry));
+        let low = long(item, 0usize) + u64::cast_from(word(small, 0usize));
+        let carry = u32::cast_from(low >> 32) < word(item, 1usize);
+        let high = long(item, 2usize) + u64::cast_from(carry);
+        // cubecl 0.10 makes invalid SPIR-V if a vector is read before all its words are set.
+        let mut sum = Vector::<u32, N>::empty();
+        set_long(&mut sum, 0usize, low);
+        set_long(&mut sum, 2usize, high);
         sum
     } else {
         Sum::combine::<N>(item, small, layout)
