@@ -139,7 +139,7 @@ pub fn search_tiles<P: Predicate, S: Int, N: Size>(
     let start = first_run(matches, entering, first, count, comptime!(shape.span));
     if plane_any(start != NOWHERE) {
         let lowest = plane_min(start);
-        if UNIT_POS_X % comptime!(shape.plane) == 0 {
+        if UNIT_POS_X.is_multiple_of(comptime!(shape.plane)) {
             position[0].fetch_min(lowest);
         }
     }
