@@ -35,6 +35,9 @@ pub mod runner;
 pub mod testing;
 
 pub use families::{
+    block_discontinuity::{Discontinuity, Flag, Method, Neighbour, TileShape},
     device_reduce_by_key::{ReduceByKey, reduce_by_key},
+    device_search_n::{SearchConfig, SearchN, search_n},
     device_segmented_scan::{ScanKind, SegmentedScan, Segments, segmented_scan},
+    warp_scan::{LogicalWarp, WarpShape},
 };

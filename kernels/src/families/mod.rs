@@ -2,6 +2,7 @@
 
 pub mod block_discontinuity;
 pub mod device_reduce_by_key;
+pub mod device_search_n;
 pub mod device_segmented_scan;
 pub mod warp_scan;
 

@@ -30,7 +30,8 @@ fn flag_tile<F: Flag>(
         items[index] = load(input, first + index + 1);
     }
     let before = Neighbour::<OneWord> { exists: neighbours & 1 != 0, item: load(input, 0usize) };
-    let after = Neighbour::<OneWord> { exists: neighbours & 2 != 0, item: load(input, output.len() + 1) };
+    let after =
+        Neighbour::<OneWord> { exists: neighbours & 2 != 0, item: load(input, output.len() + 1) };
     let mut flagger = Discontinuity::<Const<1>>::new(shape, layout);
     let heads = flagger.flag_heads::<F>(&items, before);
     let tails = flagger.flag_tails::<F>(&items, after);
@@ -52,9 +53,11 @@ fn agrees_with_the_reference<T: Element, F: Flag>(
 ) {
     let mut random = ChaCha8Rng::seed_from_u64(3);
     for (&(block, count), method) in shapes.iter().flat_map(|s| METHODS.map(|method| (s, method))) {
-        let (shape, len) = (TileShape::new(client, block, count, method).unwrap(), (block * count) as usize);
+        let (shape, len) =
+            (TileShape::new(client, block, count, method).unwrap(), (block * count) as usize);
         for neighbours in (0..4).cycle().take(16) {
-            let items: Vec<T> = (0..len + 2).map(|_| values[random.random_range(0..values.len())]).collect();
+            let items: Vec<T> =
+                (0..len + 2).map(|_| values[random.random_range(0..values.len())]).collect();
             let (input, output) = (upload(client, &items), upload(client, &vec![u32::MAX; len]));
             // SAFETY: the buffers hold a tile, and the input its two neighbours.
             unsafe {
@@ -75,7 +78,11 @@ fn agrees_with_the_reference<T: Element, F: Flag>(
             let flags = reference::flags(&items[1..=len], before, after, flag);
             let twice = |pair: &[bool]| (u32::from(pair[0]) | u32::from(pair[1]) << 1) * 0b101;
             let expected: Vec<u32> = flags.windows(2).map(twice).collect();
-            assert_eq!(*read::<u32>(client, &output, len).unwrap(), expected, "{shape:?}, {neighbours}");
+            assert_eq!(
+                *read::<u32>(client, &output, len).unwrap(),
+                expected,
+                "{shape:?}, {neighbours}"
+            );
         }
     }
 }
@@ -85,7 +92,12 @@ struct RisesAtOddPlaces;
 
 #[cube]
 impl Flag for RisesAtOddPlaces {
-    fn flag<N: Size>(left: Vector<u32, N>, right: Vector<u32, N>, index: u32, #[comptime] _layout: Layout) -> bool {
+    fn flag<N: Size>(
+        left: Vector<u32, N>,
+        right: Vector<u32, N>,
+        index: u32,
+        #[comptime] _layout: Layout,
+    ) -> bool {
         (word(left, 0usize) < word(right, 0usize)) == (index % 2 == 1)
     }
 }
@@ -136,7 +148,8 @@ fn every_type_verifies() {
                     with_tile: index % 3 != offset,
                 };
                 let case = case(element, prepare, shape);
-                testing::verify(client, &case, 9001).unwrap_or_else(|e| panic!("{}: {e:#}", case.id()));
+                testing::verify(client, &case, 9001)
+                    .unwrap_or_else(|e| panic!("{}: {e:#}", case.id()));
             }
         }
     });
@@ -147,7 +160,11 @@ struct FirstWordEqual;
 
 #[cube]
 impl Predicate for FirstWordEqual {
-    fn test<N: Size>(left: Vector<u32, N>, right: Vector<u32, N>, #[comptime] _layout: Layout) -> bool {
+    fn test<N: Size>(
+        left: Vector<u32, N>,
+        right: Vector<u32, N>,
+        #[comptime] _layout: Layout,
+    ) -> bool {
         word(left, 0usize) == word(right, 0usize)
     }
 }

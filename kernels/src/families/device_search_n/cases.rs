@@ -15,8 +15,8 @@ use crate::{
         Layout, store,
     },
     family::{
-        Case, Client, Config, Counts, Gpu, Input, Output, Setup, Unsupported, Workload, Wrong, read,
-        upload,
+        Case, Client, Config, Counts, Gpu, Input, Output, Setup, Unsupported, Workload, Wrong,
+        read, upload,
     },
     inputs::repeated,
     operator::{Equal, Predicate},
@@ -217,7 +217,10 @@ impl<P: Predicate> Workload for Benchmark<P> {
 
     fn check(&self, client: &Client) -> Result<()> {
         let (found, expected) = (read::<u32>(client, &self.position, 1)?[0], self.expected);
-        ensure!(found as usize == expected, Wrong(format!("the position is {found}, not {expected}")));
+        ensure!(
+            found as usize == expected,
+            Wrong(format!("the position is {found}, not {expected}"))
+        );
         Ok(())
     }
 

@@ -63,6 +63,7 @@ pub fn start_search(states: &mut Array<u64>, position: &mut Array<u32>, unless_f
 
 #[cube(launch_unchecked)]
 #[expect(clippy::too_many_arguments, reason = "a kernel's buffers are its arguments")]
+#[allow(unused_assignments, reason = "a kernel's variable needs a first value")]
 pub fn search_tiles<P: Predicate, S: Int, N: Size>(
     chunks: &Array<Vector<u32, Const<4>>>,
     items: &Array<Vector<S, N>>,
@@ -83,7 +84,8 @@ pub fn search_tiles<P: Predicate, S: Int, N: Size>(
     let mut entering = 0u32;
 
     let in_order = comptime!(Shape { schedule: Schedule::ByIndex, ..shape });
-    let mut cursor = Cursor::start(states, tiles, comptime!(if plan.looks_back { shape } else { in_order }));
+    let mut cursor =
+        Cursor::start(states, tiles, comptime!(if plan.looks_back { shape } else { in_order }));
     let needed = items_needed(position, len, count);
     let first = cursor.own * tile_items + UNIT_POS_X * comptime!(shape.span);
 
@@ -103,14 +105,19 @@ pub fn search_tiles<P: Predicate, S: Int, N: Size>(
             }
             let trailing = trailing_matches(matches, comptime!(shape.span));
             let is_head = trailing < comptime!(shape.span) || cursor.tile + UNIT_POS_X == 0;
-            let own = Carry::<OneWord> { heads: u32::cast_from(is_head), value: Vector::new(trailing) };
+            let own =
+                Carry::<OneWord> { heads: u32::cast_from(is_head), value: Vector::new(trailing) };
             through_thread.set(own.warp_scan::<Sum>(UNIT_POS_X % team, team, lengths));
             spine.put(0usize, through_thread);
             if spine.scan::<Sum>(states, &mut cursor) {
                 break;
             }
         }
-        let before = through_thread.before_lane::<Sum>(spine.before_team(0usize), UNIT_POS_X % team, lengths);
+        let before = through_thread.before_lane::<Sum>(
+            spine.before_team(0usize),
+            UNIT_POS_X % team,
+            lengths,
+        );
         entering = select(first == 0, 0u32, word(before.value, 0usize));
     } else {
         if cursor.own * tile_items >= needed {
@@ -164,7 +171,11 @@ fn slot(mask: u32) -> usize {
 
 /// A bit for each item of the chunk, the first lowest.
 #[cube]
-fn test_chunk<P: Predicate, N: Size>(chunk: Chunk, value: Item<N>, #[comptime] layout: Layout) -> u32 {
+fn test_chunk<P: Predicate, N: Size>(
+    chunk: Chunk,
+    value: Item<N>,
+    #[comptime] layout: Layout,
+) -> u32 {
     let mut mask = 0u32;
     #[unroll]
     for index in 0..comptime!(layout.per_chunk()) {
@@ -186,7 +197,8 @@ fn test_tile<P: Predicate, S: Int, N: Size>(
     masks: &mut SharedMemory<u32>,
     #[comptime] plan: Plan,
 ) {
-    let (block, rows) = (comptime!(plan.shape.block_size), comptime!(plan.thread_chunks() as usize));
+    let (block, rows) =
+        (comptime!(plan.shape.block_size), comptime!(plan.thread_chunks() as usize));
     let first = tile * comptime!(plan.tile_chunks()) + UNIT_POS_X;
     let loaded = load_vectors(chunks, items, len, first, block, rows, comptime!(plan.layout));
     #[unroll]

@@ -24,7 +24,8 @@ fn try_search<T: Element, P: Predicate>(
     // Matches past the end must not count.
     let input = upload(client, &[items, &[value; 20]].concat());
     let (value, position) = (upload(client, &[value]), upload(client, &[u32::MAX]));
-    let search = SearchN { input: &input, len: items.len(), count, value: &value, position: &position };
+    let search =
+        SearchN { input: &input, len: items.len(), count, value: &value, position: &position };
     search_n::<T, P, _>(client, search, config)?;
     Ok(read::<u32>(client, &position, 1).unwrap()[0] as usize)
 }
@@ -104,7 +105,10 @@ fn counts_of_zero_and_past_the_size_keep_the_contract() {
     for items in [&[][..], &[1, 1]] {
         let (count, limit) = (items.len() + 1, items.len());
         let refused = try_search::<i32, Equal>(client, items, count, 1, None);
-        assert_eq!(refused, Err(LaunchError::TooMany { what: "consecutive matches", count, limit }));
+        assert_eq!(
+            refused,
+            Err(LaunchError::TooMany { what: "consecutive matches", count, limit })
+        );
     }
 }
 
@@ -114,7 +118,10 @@ fn floats_compare_as_numbers() {
     let items = [f32::NAN, f32::NAN, 0.0, -0.0];
     assert_eq!([search(client, &items, 1, f32::NAN), search(client, &items, 2, 0.0)], [4, 2]);
     let halves = items.map(f16::from_f32);
-    assert_eq!([search(client, &halves, 1, f16::NAN), search(client, &halves, 2, f16::ZERO)], [4, 2]);
+    assert_eq!(
+        [search(client, &halves, 1, f16::NAN), search(client, &halves, 2, f16::ZERO)],
+        [4, 2]
+    );
     let pairs = [Pair(1i64, f64::NAN), Pair(2, 0.0), Pair(1, -0.0)];
     assert_eq!(search(client, &pairs, 1, Pair(1, 0.0)), 2);
 }
@@ -123,7 +130,11 @@ struct Greater;
 
 #[cube]
 impl Predicate for Greater {
-    fn test<N: Size>(left: Vector<u32, N>, right: Vector<u32, N>, #[comptime] _layout: Layout) -> bool {
+    fn test<N: Size>(
+        left: Vector<u32, N>,
+        right: Vector<u32, N>,
+        #[comptime] _layout: Layout,
+    ) -> bool {
         word(left, 0usize) > word(right, 0usize)
     }
 }
@@ -161,7 +172,11 @@ struct FirstWordEqual;
 
 #[cube]
 impl Predicate for FirstWordEqual {
-    fn test<N: Size>(left: Vector<u32, N>, right: Vector<u32, N>, #[comptime] _layout: Layout) -> bool {
+    fn test<N: Size>(
+        left: Vector<u32, N>,
+        right: Vector<u32, N>,
+        #[comptime] _layout: Layout,
+    ) -> bool {
         word(left, 0usize) == word(right, 0usize)
     }
 }

@@ -28,7 +28,9 @@ fn a_float_may_be_rounded_or_overflow_only_where_the_sum_allows() {
     let [small, large] = [1000.0, 60_000.0].map(|sum| Wide::new(f16::from_f32(sum)));
     assert!(small.agrees(f16::from_f32(1001.0), true));
     assert!(!small.agrees(f16::from_f32(1001.0), false));
-    assert!([f16::from_f32(1100.0), f16::INFINITY, f16::NAN].iter().all(|&x| !small.agrees(x, true)));
+    assert!(
+        [f16::from_f32(1100.0), f16::INFINITY, f16::NAN].iter().all(|&x| !small.agrees(x, true))
+    );
     assert!(large.plus(large).agrees(f16::INFINITY, true));
 }
 
@@ -39,13 +41,15 @@ fn operands_keep_their_order_in_warps_of_any_width() {
         let (config, reused) = (&Config::default(), &Reused::new(0));
         let setup = Setup { client, size: 4000, seed: 1, input: Input::Random, config, reused };
         let mut random = ChaCha8Rng::seed_from_u64(1);
-        let items: Vec<_> = (0..499).map(|_| Pair(random.random::<u32>() | 1, random.random())).collect();
+        let items: Vec<_> =
+            (0..499).map(|_| Pair(random.random::<u32>() | 1, random.random())).collect();
         for (block, width) in [(5, 1), (3, 3), (32, 4), (128, 64), (63, 63), (62, 31), (60, 5)] {
             let tiles = Tiles::new(&setup, "", block as usize, 3, || items.clone()).unwrap();
             let shape = WarpShape::new(client, block, width).unwrap();
             let (layout, initial) = (Pair::<u32, u32>::LAYOUT, Pair(3u32, 7u32));
             for subalgo in Subalgo::ALL {
-                let variant = Variant { subalgo, block, width, shape, layout, initial: initial.to_words() };
+                let variant =
+                    Variant { subalgo, block, width, shape, layout, initial: initial.to_words() };
                 launch::<Affine>(client, &tiles, variant);
                 let work = (subalgo, width as usize, 3);
                 let expected = |tile: usize, input| {
@@ -62,8 +66,11 @@ fn operands_keep_their_order_in_warps_of_any_width() {
 fn only_a_warp_that_no_plane_holds_uses_shared_memory() {
     testing::at_plane_widths(|client| {
         let plane = crate::warp::plane_width(client);
-        let shared = |block, width| WarpShape::new(client, block, width).unwrap().uses_shared_memory();
-        assert!(!shared(4 * plane, plane) && !shared(4 * plane, 2) && !shared(plane - 1, plane - 1));
+        let shared =
+            |block, width| WarpShape::new(client, block, width).unwrap().uses_shared_memory();
+        assert!(
+            !shared(4 * plane, plane) && !shared(4 * plane, 2) && !shared(plane - 1, plane - 1)
+        );
         assert!(shared(2 * plane, 2 * plane) && shared(2 * (plane - 1), plane - 1));
         assert!(WarpShape::new(client, 64, 15).is_err() && WarpShape::new(client, 64, 0).is_err());
     });
@@ -75,7 +82,8 @@ fn every_type_verifies() {
     for (index, element) in TYPES.into_iter().enumerate() {
         for (offset, subalgo) in Subalgo::ALL.into_iter().enumerate() {
             let case = case(element, subalgo, SHAPES[(index + 3 * offset) % SHAPES.len()]);
-            testing::verify(&client, &case, 5003).unwrap_or_else(|e| panic!("{}: {e:#}", case.id()));
+            testing::verify(&client, &case, 5003)
+                .unwrap_or_else(|e| panic!("{}: {e:#}", case.id()));
         }
     }
 }
@@ -85,7 +93,11 @@ struct WordwiseSum;
 
 #[cube]
 impl Operator for WordwiseSum {
-    fn combine<N: Size>(earlier: Vector<u32, N>, later: Vector<u32, N>, #[comptime] _layout: Layout) -> Vector<u32, N> {
+    fn combine<N: Size>(
+        earlier: Vector<u32, N>,
+        later: Vector<u32, N>,
+        #[comptime] _layout: Layout,
+    ) -> Vector<u32, N> {
         earlier + later
     }
 }
