@@ -70,6 +70,18 @@ pub fn broadcast<N: Size>(
     shuffle(item, first_lane(width) + source, layout)
 }
 
+/// The largest of the warp's numbers. cubecl's `plane_max` is a loop of a length unknown to the
+/// compiler, and much slower.
+#[cube]
+pub fn largest(number: u32, #[comptime] width: u32) -> u32 {
+    let mut largest = number;
+    #[unroll]
+    for step in 0..comptime!(width.ilog2()) {
+        largest = max(largest, plane_shuffle_xor(largest, comptime!(1u32 << step)));
+    }
+    largest
+}
+
 /// The items of lanes `0..=lane`, combined.
 #[cube]
 pub fn inclusive_scan<O: Operator, N: Size>(

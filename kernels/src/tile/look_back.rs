@@ -15,6 +15,7 @@ use super::{Carry, Schedule, Shape, grid};
 use crate::{
     element::{set_word, word},
     operator::Operator,
+    warp,
 };
 
 // There is no device-wide fence, so each 32 bits of a value share a 64-bit word with a tag. The tag
@@ -102,6 +103,18 @@ impl Cursor {
         Cursor { tile: own, own, groups, patience: comptime!(shape.patience).runtime() }
     }
 
+    /// A zero that the compiler cannot know for one. What is computed from a value ORed with it is
+    /// computed on the spot. Otherwise it is hoisted out of the tile loop, or kept from before the
+    /// look-back for use after it, at a cost in registers that makes AMD's spill.
+    pub fn opaque_zero(&self) -> u32 {
+        self.tile >> 31
+    }
+
+    /// `UNIT_POS_X`, for use inside the tile loop: see [`opaque_zero`](Self::opaque_zero).
+    pub fn thread(&self) -> u32 {
+        UNIT_POS_X | self.opaque_zero()
+    }
+
     /// Moves on after a look-back that found `missing`, and says whether the block's own tile is
     /// resolved. Every detour publishes something that was missing, so detours come to an end.
     pub(super) fn advance(&mut self, missing: u32) -> bool {
@@ -125,10 +138,10 @@ impl Cursor {
 /// Publishes `own`, the carry of the cursor's tile, and sets `before` to the carry into it. Answers
 /// [`RESOLVED`], or an earlier tile that must be done first. The block's first warp calls this.
 #[cube]
-#[allow(unused_assignments, reason = "cubecl needs a first value to declare a variable")]
 pub(super) fn look_back<O: Operator, N: Size>(
     states: &mut Array<Atomic<u64>>,
     cursor: &Cursor,
+    lane: u32,
     own: Carry<N>,
     before: &mut Carry<N>,
     #[comptime] shape: Shape,
@@ -136,7 +149,6 @@ pub(super) fn look_back<O: Operator, N: Size>(
     let layout = comptime!(shape.layout);
     let width = comptime!(shape.plane);
     let last = comptime!(width - 1);
-    let lane = UNIT_POS_X;
     let group = cursor.tile / width;
     let rank = cursor.tile % width;
     if lane == 0 {
@@ -155,6 +167,7 @@ pub(super) fn look_back<O: Operator, N: Size>(
 
     let mut tiles = Carry::<N> { heads: 0u32, value: Vector::new(0u32) };
     let mut tiles_known = false;
+    let mut groups_known = false;
     let mut nearest = 0u32;
     let mut polls = 0u32;
     loop {
@@ -173,17 +186,16 @@ pub(super) fn look_back<O: Operator, N: Size>(
             }
         }
 
-        // Twice the lane of the nearest group that is not just partial, plus 1 if it is complete.
-        let group_tag = tag(&group_words, shape);
-        let complete = group_tag >= COMPLETE;
-        nearest = plane_max(select(
-            complete || group_tag == 0,
-            2 * lane + u32::cast_from(complete),
-            0u32,
-        ));
-        let groups_known = nearest & 1 == 1;
-        // All waiting blocks poll the same few words, so each asks only for what it lacks.
-        watch_group = !groups_known && !complete && (group_tag == 0 || nearest == 0);
+        if !groups_known {
+            // Twice the lane of the nearest group that is not just partial, plus 1 if it is complete.
+            let group_tag = tag(&group_words, shape);
+            let complete = group_tag >= COMPLETE;
+            let place = 2 * lane + u32::cast_from(complete);
+            nearest = warp::largest(select(complete || group_tag == 0, place, 0u32), width);
+            groups_known = nearest & 1 == 1;
+            // All waiting blocks poll the same few words, so each asks only for what it lacks.
+            watch_group = !groups_known && !complete && (group_tag == 0 || nearest == 0);
+        }
         if (tiles_known && groups_known) || polls >= cursor.patience {
             break;
         }
@@ -192,8 +204,8 @@ pub(super) fn look_back<O: Operator, N: Size>(
 
     let mut missing = RESOLVED.runtime();
     if !tiles_known {
-        missing = plane_max(select(watch_tile, tile_slot, 0u32));
-    } else if nearest & 1 == 0 {
+        missing = warp::largest(select(watch_tile, tile_slot, 0u32), width);
+    } else if !groups_known {
         missing = (group + nearest / 2 - width) * width + last;
     } else {
         let seen = decode::<N>(&group_words, shape);

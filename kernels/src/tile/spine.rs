@@ -101,7 +101,7 @@ impl<N: Size> Spine<N> {
         let stretch = comptime!(shape.stretch());
         let lanes = comptime!(shape.entries().div_ceil(stretch));
         let unrolled = comptime!(stretch <= 4);
-        let lane = UNIT_POS_X;
+        let lane = cursor.thread();
         let first = lane * comptime!(shape.pitch());
 
         let mut own = Carry::<N> { heads: 0u32, value: Vector::new(0u32) };
@@ -118,7 +118,7 @@ impl<N: Size> Spine<N> {
         let tile = through_lane.shuffle(comptime!(lanes - 1), layout);
 
         let mut before = Carry::<N> { heads: 0u32, value: Vector::new(0u32) };
-        let missing = look_back::<O, N>(states, cursor, tile, &mut before, shape);
+        let missing = look_back::<O, N>(states, cursor, lane, tile, &mut before, shape);
         let mut running = through_lane.before_lane::<O>(before, lane, layout);
         #[unroll(unrolled)]
         for i in 0..stretch {

@@ -46,7 +46,6 @@ pub fn reduce_tiles<
     let layout = comptime!(shape.layout);
     let span = comptime!(shape.span as usize);
     let team = comptime!(shape.team);
-    let lane = UNIT_POS_X % team;
 
     let mut cursor = Cursor::start(states, tiles, shape);
     let mut spine = Spine::<V>::new(shape);
@@ -55,6 +54,7 @@ pub fn reduce_tiles<
     let mut heads = 0u32;
     let mut through_thread = Carry::<V> { heads: 0u32, value: Vector::new(0u32) };
     loop {
+        let lane = cursor.thread() % team;
         let thread = cursor.tile * comptime!(shape.block_size) + UNIT_POS_X;
         let first = thread * comptime!(shape.span);
         let mut previous = Vector::<u32, K>::new(0u32);
@@ -84,6 +84,7 @@ pub fn reduce_tiles<
         }
     }
 
+    let lane = UNIT_POS_X % team;
     let before = through_thread.before_lane::<O>(spine.before_team(0usize), lane, layout);
     let end = spine.heads_through_tile();
     let is_last = cursor.own == tiles - 1;
@@ -104,6 +105,8 @@ pub fn reduce_tiles<
         if heads != 0 && before.heads < stop && before.heads + heads.count_ones() > start {
             let first_slot = (before.heads + margin - start) as usize;
             let mut slot = first_slot;
+            // As with `Cursor::opaque_zero`, but for this loop too.
+            let heads = heads | (start >> 31);
             #[unroll]
             for i in 0..span {
                 if heads & comptime!(1u32 << i) != 0 {

@@ -45,8 +45,6 @@ pub fn scan_tiles<O: Operator, S: Int, N: Size>(
     let team = comptime!(shape.team);
     let last = comptime!(shape.span as usize - 1);
     let tile_chunks = comptime!(shape.block_size * shape.rows);
-    let lane = UNIT_POS_X % team;
-    let first_chunk = (UNIT_POS_X - lane) * comptime!(shape.rows) + lane;
     let initial = initial_item::<N>(initial, layout);
 
     let mut cursor = Cursor::start(states, tiles, shape);
@@ -55,10 +53,12 @@ pub fn scan_tiles<O: Operator, S: Int, N: Size>(
     let mut chunks = Array::<Chunk>::new(rows);
     let mut rows_with_heads = 0u32;
     loop {
+        let lane = cursor.thread() % team;
+        let first_chunk = first_chunk_of(cursor.thread(), shape);
         let candidates = Candidates::of_tile(index, cursor.tile, offsets.count, stamp);
         let first = cursor.tile * tile_chunks + first_chunk;
         let loaded = load_vectors(input_chunks, input, len, first, team, rows, layout);
-        marks.mark(offsets, candidates, cursor.tile * comptime!(shape.tile_items()), len);
+        marks.mark(offsets, candidates, &cursor, len);
 
         let mut totals = Array::<Item<N>>::new(rows);
         let mut own_heads = 0u32;
@@ -93,9 +93,15 @@ pub fn scan_tiles<O: Operator, S: Int, N: Size>(
         }
     }
 
+    let lane = UNIT_POS_X % team;
+    let first_chunk = first_chunk_of(UNIT_POS_X, shape);
+    rows_with_heads |= cursor.opaque_zero();
     #[unroll]
     for row in 0..rows {
         let mut chunk = chunks[row];
+        if comptime!(layout.size() < 4) {
+            chunk |= Chunk::new(cursor.opaque_zero());
+        }
         let before_team = spine.before_team(row).value;
         let total = chunk_item::<N>(chunk, last, layout);
         let joined = O::combine::<N>(before_team, total, layout);
@@ -121,6 +127,13 @@ pub fn scan_tiles<O: Operator, S: Int, N: Size>(
             layout,
         );
     }
+}
+
+/// The index in the tile of a thread's chunk of its first row.
+#[cube]
+fn first_chunk_of(thread: u32, #[comptime] shape: Shape) -> u32 {
+    let lane = thread % comptime!(shape.team);
+    (thread - lane) * comptime!(shape.rows) + lane
 }
 
 #[cube]

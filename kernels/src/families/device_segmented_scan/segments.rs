@@ -2,7 +2,7 @@
 
 use cubecl::prelude::*;
 
-use crate::tile::Shape;
+use crate::tile::{Cursor, Shape};
 
 /// How many ways each round of the search divides the segments. Its loads are independent, so a
 /// round takes one trip to memory.
@@ -117,22 +117,24 @@ impl Marks {
         Marks { heads: SharedMemory::new(words), inside: SharedMemory::new(words), shape }
     }
 
-    /// Marks the tile that starts at item `start` of `len`. Every thread must call this.
-    pub fn mark(&mut self, offsets: &Offsets, candidates: Candidates, start: u32, len: u32) {
+    /// Marks the cursor's tile of an input of `len` items. Every thread must call this.
+    pub fn mark(&mut self, offsets: &Offsets, candidates: Candidates, cursor: &Cursor, len: u32) {
         let block_size = comptime!(self.shape.block_size);
         let tile_items = comptime!(self.shape.tile_items());
         let words = comptime!(tile_items.div_ceil(32));
         let rounds = comptime!(words.div_ceil(block_size));
+        let start = cursor.tile * tile_items;
+        let thread = cursor.thread();
         let mut draft = Draft::new(words);
         #[unroll]
         for round in 0..rounds {
-            draft.clear(round * block_size + UNIT_POS_X, words);
+            draft.clear(round * block_size + thread, words);
         }
         sync_cube();
         let stop = min(start + tile_items, len);
         // Every warp makes the same number of rounds: see `Shape::patience`.
         for first in range_stepped(candidates.first, candidates.end, block_size) {
-            let segment = first + UNIT_POS_X;
+            let segment = first + thread;
             if segment < candidates.end {
                 let begin = offsets.begin(segment);
                 let from = max(begin, start);
@@ -145,7 +147,7 @@ impl Marks {
         sync_cube();
         #[unroll]
         for round in 0..rounds {
-            let word = (round * block_size + UNIT_POS_X) as usize;
+            let word = (round * block_size + thread) as usize;
             if word < comptime!(words as usize) {
                 self.heads[word] = draft.heads[word].load();
                 self.inside[word] = draft.inside(word);
