@@ -16,17 +16,20 @@ use rayon::prelude::*;
 
 use super::{Passed, Stop, Target, select::Selection};
 use crate::{
-    compile::{Compiled, Usage},
+    compile::{Compiled, Compiler, Usage},
     device::Backend,
     family::{Case, Input, Reused, Setup},
-    gpu,
+    gpu::{self, Launch},
     runner::{
         Job, Station, Timer,
         folders::Folders,
         outcome::{Failure, guarded},
-        plan::PLANNING_SIZE,
+        plan::{PLANNING_SIZE, Plan},
     },
 };
+
+/// How many kernels share a program under `--together`.
+const TOGETHER: usize = 24;
 
 #[derive(Args)]
 pub struct Arguments {
@@ -35,6 +38,9 @@ pub struct Arguments {
     /// Only enough cases to have each value of each parameter once in every family
     #[arg(long)]
     cover: bool,
+    /// HIP: only check the kernels, many to a program, which is quicker but leaves none to launch
+    #[arg(long, conflicts_with = "out")]
+    together: bool,
     /// Print a line for each kernel
     #[arg(long)]
     each: bool,
@@ -70,18 +76,10 @@ pub fn compile(arguments: &Arguments) -> Passed {
     let kernels: Vec<_> = own.chain(of_jobs).filter(|kernel| seen.insert(kernel.key)).collect();
     eprintln!("Compiling {} kernels of {} cases for {device}", kernels.len(), jobs.len());
 
-    let compile = |kernel: &Kernel| {
-        let compiled = compiler.compile(&plan.kernels[&kernel.key])?;
-        if let Some(folder) = &arguments.out {
-            save(&compiled, folder, kernel.key, device.backend)?;
-        }
-        Ok((compiled.source.entry, compiled.object.usage))
-    };
-    let outcomes: HashMap<StableHash, Result<(String, Usage), Failure>> =
-        (kernels.iter().par_bridge())
-            .map(|kernel| (kernel.key, guarded(|| compile(kernel)).map_err(Failure::from)))
-            .collect();
+    let outcomes = compile_all(arguments, compiler, plan, &kernels, device.backend);
 
+    // A grid may reach past the device; a default configuration may not.
+    let is_fault = |status| status != Status::Unsupported || !arguments.selection.grid;
     let (mut output, mut faults) = (io::stdout(), 0);
     let mut families = BTreeMap::<_, Vec<Usage>>::new();
     for Kernel { key, family, case } in kernels {
@@ -99,8 +97,7 @@ pub fn compile(arguments: &Arguments) -> Passed {
                 }
             }
             Err(Failure { status, message }) => {
-                // A grid may reach past the device; a default configuration may not.
-                faults += usize::from(*status != Status::Unsupported || !arguments.selection.grid);
+                faults += usize::from(is_fault(*status));
                 writeln!(output, "{}: {case}\n{message}", status.name())?;
             }
         }
@@ -108,22 +105,51 @@ pub fn compile(arguments: &Arguments) -> Passed {
     for (family, usages) in families {
         writeln!(output, "{}  at most, in {} kernels of {family}", figures(&usages), usages.len())?;
     }
-    if outcomes.iter().any(|(key, outcome)| outcome.is_err() && plan.runner.contains(key)) {
-        return Ok(false);
-    }
-
-    let timer = Timer::new(&station.client, &device, true);
-    for (job, keys) in jobs.iter().zip(&plan.jobs) {
-        if keys.iter().all(|key| outcomes[key].is_ok())
-            && let Err(error) = guarded(|| launch(&station, &timer, job))
-        {
-            let Failure { status, message } = error.into();
-            faults += usize::from(status != Status::Unsupported || !arguments.selection.grid);
-            writeln!(output, "{}: {}\n{message}", status.name(), job.id)?;
+    let compiled = |keys: &[StableHash]| keys.iter().all(|key| outcomes[key].is_ok());
+    if !arguments.together && compiled(&plan.runner) {
+        let timer = Timer::new(&station.client, &device, true);
+        for (job, _) in jobs.iter().zip(&plan.jobs).filter(|(_, keys)| compiled(keys)) {
+            if let Err(error) = guarded(|| launch(&station, &timer, job)) {
+                let Failure { status, message } = error.into();
+                faults += usize::from(is_fault(status));
+                writeln!(output, "{}: {}\n{message}", status.name(), job.id)?;
+            }
         }
     }
     writeln!(output, "{}: {} kernels, {faults} faults", device.arch, outcomes.len())?;
     Ok(faults == 0)
+}
+
+/// Each kernel's entry point and usage.
+fn compile_all(
+    arguments: &Arguments,
+    compiler: &Compiler,
+    plan: &Plan,
+    kernels: &[Kernel],
+    backend: Backend,
+) -> HashMap<StableHash, Result<(String, Usage), Failure>> {
+    let alone = |launch: &&Launch| {
+        let compile = || {
+            let compiled = compiler.compile(launch)?;
+            if let Some(folder) = &arguments.out {
+                save(&compiled, folder, launch.key(), backend)?;
+            }
+            Ok((compiled.source.entry, compiled.usage))
+        };
+        guarded(compile).map_err(Failure::from)
+    };
+    let group_size = if arguments.together && backend == Backend::Hip { TOGETHER } else { 1 };
+    let groups = kernels.chunks(group_size).par_bridge().flat_map_iter(|group| {
+        let launches: Vec<_> = group.iter().map(|kernel| &plan.kernels[&kernel.key]).collect();
+        let outcomes: Vec<_> =
+            match (group.len() > 1).then(|| guarded(|| compiler.check_together(&launches))) {
+                Some(Ok(figures)) => figures.into_iter().map(Ok).collect(),
+                // One at a time, an error names its kernel.
+                _ => launches.iter().map(alone).collect(),
+            };
+        group.iter().map(|kernel| kernel.key).zip(outcomes)
+    });
+    groups.collect()
 }
 
 /// Has cubecl load and launch a job's kernels, which must all come from the cache.
@@ -154,7 +180,7 @@ fn file_stem(entry: &str, key: StableHash) -> String {
 }
 
 fn save(
-    Compiled { source, object }: &Compiled,
+    Compiled { source, object, .. }: &Compiled,
     folder: &Path,
     key: StableHash,
     backend: Backend,

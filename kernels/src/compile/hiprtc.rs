@@ -60,18 +60,20 @@ pub fn compile(source: &str, target: &str) -> Result<Object> {
         check(sys::hiprtcDestroyProgram(&mut program))?;
         code?
     };
-    let usage = usage(bytemuck::cast_slice(&code)).context("cannot read hiprtc's code object")?;
-    Ok(Object { code, usage })
+    let usages = usages(bytemuck::cast_slice(&code)).context("cannot read hiprtc's code object")?;
+    Ok(Object { code, usages })
 }
 
 #[derive(Deserialize)]
 struct Metadata {
     #[serde(rename = "amdhsa.kernels")]
-    kernels: [Kernel; 1],
+    kernels: Vec<Kernel>,
 }
 
 #[derive(Deserialize)]
 struct Kernel {
+    #[serde(rename = ".name")]
+    name: String,
     #[serde(rename = ".vgpr_count")]
     vector_registers: u32,
     #[serde(rename = ".vgpr_spill_count")]
@@ -84,21 +86,23 @@ struct Kernel {
     shared_bytes: usize,
 }
 
-/// Reads the note in which a code object describes its kernel.
-fn usage(code: &[u8]) -> Result<Usage> {
+/// Reads the note in which a code object describes its kernels.
+fn usages(code: &[u8]) -> Result<Vec<Usage>> {
     let header = FileHeader64::<Endianness>::parse(code)?;
     let endian = header.endian()?;
     for segment in header.program_headers(endian, code)? {
         let Some(mut notes) = segment.notes(endian, code)? else { continue };
         while let Some(note) = notes.next()? {
             if note.name() == b"AMDGPU" && note.n_type(endian) == NT_AMDGPU_METADATA {
-                let Metadata { kernels: [kernel] } = rmp_serde::from_slice(note.desc())?;
-                return Ok(Usage {
+                let Metadata { mut kernels } = rmp_serde::from_slice(note.desc())?;
+                kernels.sort_by(|a, b| a.name.cmp(&b.name));
+                let usages = kernels.into_iter().map(|kernel| Usage {
                     registers: kernel.vector_registers,
                     spills: kernel.vector_spills + kernel.scalar_spills,
                     scratch_bytes: kernel.scratch_bytes,
                     shared_bytes: kernel.shared_bytes,
                 });
+                return Ok(usages.collect());
             }
         }
     }

@@ -7,6 +7,7 @@
 
 mod hiprtc;
 mod nvrtc;
+mod together;
 pub(crate) mod worker;
 
 use std::{
@@ -43,16 +44,25 @@ pub struct Usage {
     pub shared_bytes: usize,
 }
 
+impl Usage {
+    /// Adds the shared memory that cubecl asks for at launch, which no compiler sees.
+    fn with_dynamic(self, source: &Source) -> Self {
+        Usage { shared_bytes: self.shared_bytes + source.shared_bytes, ..self }
+    }
+}
+
 /// A vendor compiler's output.
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Object {
     pub code: Vec<i8>,
-    pub usage: Usage,
+    /// Of each kernel, in the order of their names.
+    usages: Vec<Usage>,
 }
 
 pub(crate) struct Compiled {
     pub source: Source,
     pub object: Object,
+    pub usage: Usage,
 }
 
 pub(crate) struct Compiler {
@@ -94,27 +104,38 @@ impl Compiler {
 
     /// Compiles a kernel, unless its source was compiled before, and leaves it for cubecl to load.
     pub fn compile(&self, launch: &Launch) -> Result<Compiled> {
-        let source = (self.lower)(launch)?;
-        self.check_fit(launch, &source)?;
-        let path = self.objects.join(digest(format!("{}\n{}", self.toolchain, source.text)));
-        let stored = fs::read(&path).ok().and_then(|bytes| rmp_serde::from_slice(&bytes).ok());
-        let mut object: Object = match stored {
+        let source = self.source(launch)?;
+        let path = self.object_path(&source);
+        let object = match fs::read(&path).ok().and_then(|bytes| rmp_serde::from_slice(&bytes).ok())
+        {
             Some(object) => object,
             None => {
-                let (target, source) = (self.target.clone(), source.text.clone());
-                let object =
-                    self.workers.compile(&Request { backend: self.backend, target, source })?;
+                let object = self.ask(source.text.clone())?;
                 write_whole(&path, &rmp_serde::to_vec(&object)?)?;
                 object
             }
         };
-        object.usage.shared_bytes += source.shared_bytes;
         write_whole(&self.path(launch.key()), &self.entry(launch.key(), &source, &object)?)?;
-        Ok(Compiled { source, object })
+        let usage =
+            object.usages.first().context("the source has no kernel")?.with_dynamic(&source);
+        Ok(Compiled { source, object, usage })
     }
 
-    /// cubecl checks these limits only for kernels that it compiles itself.
-    fn check_fit(&self, launch: &Launch, source: &Source) -> Result<()> {
+    fn ask(&self, source: String) -> Result<Object> {
+        self.workers.compile(&Request {
+            backend: self.backend,
+            target: self.target.clone(),
+            source,
+        })
+    }
+
+    fn object_path(&self, source: &Source) -> PathBuf {
+        self.objects.join(digest(format!("{}\n{}", self.toolchain, source.text)))
+    }
+
+    /// The kernel's source, if it fits the device. cubecl checks that only for what it compiles itself.
+    fn source(&self, launch: &Launch) -> Result<Source> {
+        let source = (self.lower)(launch)?;
         let (threads, most) =
             (launch.task.id().cube_dim.num_elems(), self.hardware.max_units_per_cube);
         if threads > most {
@@ -123,7 +144,7 @@ impl Compiler {
         if source.shared_bytes > self.hardware.max_shared_memory_size {
             bail!(Unsupported::shared(source.shared_bytes, self.hardware.max_shared_memory_size));
         }
-        Ok(())
+        Ok(source)
     }
 
     fn path(&self, key: StableHash) -> PathBuf {

@@ -49,7 +49,7 @@ pub fn compile(source: &str, target: &str) -> Result<Object> {
         if let Err(error) = got {
             bail!("NVRTC cannot compile a kernel for {target} ({:?}):\n{log}", error.0);
         }
-        Ok(Object { code, usage: usage(&log) })
+        Ok(Object { code, usages: vec![usage(&log)] })
     }
 }
 

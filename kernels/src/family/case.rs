@@ -139,3 +139,21 @@ impl Case {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::{env, fs, path::PathBuf};
+
+    #[test]
+    #[ignore = "needs the shared data"]
+    fn ids_and_default_sizes_are_rocprim_s() {
+        let beside = || PathBuf::from(env!("CARGO_MANIFEST_DIR")).join("../../shared");
+        let shared = env::var_os("PRIMFLEET_SHARED").map_or_else(beside, PathBuf::from);
+        let table = fs::read_to_string(shared.join("data/cases.tsv")).unwrap();
+        let cases = crate::families::cases();
+        assert_eq!(cases.len(), table.lines().count() - 1);
+        for (case, line) in cases.iter().zip(table.lines().skip(1)) {
+            assert_eq!(format!("{}\t{}", case.id(), case.default_size), line);
+        }
+    }
+}

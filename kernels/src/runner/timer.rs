@@ -11,10 +11,25 @@ use crate::{
     gpu::{self, Native, memory},
 };
 
-const STAMP: Native =
-    Native { source: concat!("#define STAMP\n", include_str!("clock.cpp")), entry: "stamp" };
-const HOLD: Native =
-    Native { source: concat!("#define HOLD\n", include_str!("clock.cpp")), entry: "hold" };
+const STAMP: Native = Native {
+    entry: "stamp",
+    source: concat!(
+        include_str!("clock.cpp"),
+        r#"extern "C" __global__ void stamp(unsigned long long* time) { *time = now(); }"#
+    ),
+};
+/// Keeps the stream busy while the host queues the work behind it.
+const HOLD: Native = Native {
+    entry: "hold",
+    source: concat!(
+        include_str!("clock.cpp"),
+        r#"extern "C" __global__ void hold(unsigned long long* time, const unsigned long long* ticks) {
+            const unsigned long long start = now(), length = *ticks;
+            *time = start;
+            while (now() - start < length) {}
+        }"#
+    ),
+};
 
 pub const LARGEST_BATCH: usize = 32;
 /// The holds to choose from, each twice the last: 0.1 ms to 13 ms.
