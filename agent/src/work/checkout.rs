@@ -5,7 +5,7 @@
 //! libraries, on the node that built it as on any other.
 
 use std::{
-    collections::HashSet,
+    collections::{BTreeSet, HashSet},
     ffi::OsStr,
     fs::{self, File},
     io,
@@ -63,7 +63,7 @@ impl<'a> Checkout<'a> {
     }
 
     /// Makes the tracked files those of `commit`, touching only those that differ. `pack` holds
-    /// the commit without its parents, and without the blobs outside the `sparse` folders.
+    /// the commit without its parents, and without the blobs that `sparse` leaves out.
     pub fn switch(&self, pack: &Path, commit: &str, sparse: &[String]) -> anyhow::Result<()> {
         let is_hash = matches!(commit.len(), 40 | 64) && hex::decode(commit).is_ok();
         ensure!(is_hash, "`{commit}` is not a commit's hash");
@@ -79,8 +79,7 @@ impl<'a> Checkout<'a> {
         fs::write(git.join("shallow"), format!("{commit}\n"))?;
         if !sparse.is_empty() {
             fs::create_dir_all(git.join("info"))?;
-            let patterns: String = sparse.iter().map(|folder| pattern(folder)).collect();
-            fs::write(git.join("info/sparse-checkout"), patterns)?;
+            fs::write(git.join("info/sparse-checkout"), patterns(sparse))?;
             self.run(self.git(&["config", "core.sparseCheckout", "true"]))?;
         }
         if git.join("index").exists() {
@@ -137,15 +136,23 @@ impl Drop for Checkout<'_> {
     }
 }
 
-/// A line of `info/sparse-checkout` that matches one path literally.
-fn pattern(folder: &str) -> String {
-    let mut line = String::new();
-    for part in folder.split('/').filter(|part| !matches!(*part, "" | ".")) {
-        line.push('/');
-        for letter in part.chars() {
-            line.extend("\\*?[ ".contains(letter).then_some('\\'));
-            line.push(letter);
-        }
-    }
-    if line.is_empty() { "/*\n".into() } else { line + "\n" }
+/// The lines of `info/sparse-checkout` for what git's cone mode takes: everything under `folders`,
+/// and the files of the folders above them.
+fn patterns(folders: &[String]) -> String {
+    let from_top = |folder| Path::new("/").join(folder).components().collect();
+    let whole: Vec<PathBuf> = folders.iter().map(from_top).collect();
+    let is_inside = |path: &Path| whole.iter().any(|folder| path.starts_with(folder));
+    let above: BTreeSet<&Path> = whole.iter().flat_map(|folder| folder.ancestors()).collect();
+    let literal = |path: &Path| {
+        let text = path.to_string_lossy();
+        let letters = text.trim_end_matches('/').chars();
+        letters
+            .flat_map(|letter| {
+                "\\*?[ ".contains(letter).then_some('\\').into_iter().chain([letter])
+            })
+            .collect::<String>()
+    };
+    let above = above.into_iter().filter(|path| !is_inside(path)).map(literal);
+    let above = above.map(|path| format!("{path}/*\n!{path}/*/\n"));
+    above.chain(whole.iter().map(|path| format!("{}/**\n", literal(path)))).collect()
 }

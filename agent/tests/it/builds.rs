@@ -111,15 +111,16 @@ fn a_full_disk_is_not_the_commits_fault() {
 }
 
 #[test]
-fn a_sparse_checkout_has_only_its_folders() {
+fn a_sparse_checkout_has_its_folders_and_the_files_above_them() {
     let mut rig = Rig::started();
-    rig.recipe.sparse = vec!["./in [side]/".into(), "runner".into()];
-    rig.recipe.build = "cat in*/deep/* >cases; ls >$RIG/listing".into();
-    for name in ["a", "b"] {
+    rig.recipe.sparse = vec!["./a [1]/b/".into(), "a [1]/b/c/d".into()];
+    rig.recipe.build = "cat a*/b/c/e/* >cases; find * -type f | sort >$RIG/listing".into();
+    for name in ["x", "y"] {
         let cases = format!("{name} true\n");
-        let built = rig.build(&[("in [side]/deep/cases", &cases), ("outside/big", name)]);
+        let others = ["a [1]/above", "a [1]/outside/big", "outside/big"].map(|path| (path, path));
+        let built = rig.build(&[&others[..], &[("a [1]/b/c/e/list", &cases)]].concat());
         assert_eq!(names(&built), [name]);
-        assert_eq!(rig.read("listing"), "cases\nin [side]\nrunner\n");
+        assert_eq!(rig.read("listing"), "a [1]/above\na [1]/b/c/e/list\ncases\nrunner\n");
     }
 }
 

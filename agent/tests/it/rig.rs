@@ -146,7 +146,7 @@ impl Rig {
         let objects = self.git(&["rev-list", "--objects", "--max-count=1", "HEAD"], "");
         let objects = String::from_utf8(objects).unwrap();
         // A sparse pack lacks the blobs that the tests put under `outside/`.
-        let is_sent = |line: &&str| self.recipe.sparse.is_empty() || !line.contains(" outside/");
+        let is_sent = |line: &&str| self.recipe.sparse.is_empty() || !line.contains("outside/");
         let wanted: String =
             objects.lines().filter(is_sent).map(|line| format!("{line}\n")).collect();
         let pack = self.git(&["pack-objects", "--quiet", "--stdout"], &wanted);
