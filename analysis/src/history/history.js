@@ -106,8 +106,8 @@ function eventRow({ title, what, causes, members }) {
   return html("tr", { tabindex: 0, click, keydown: ({ key }) => key === "Enter" && click() },
     html("td", { style: "white-space:nowrap" }, html("code", {}, title)),
     html("td", {}, html("span", { class: `tag ${tone(sum, causes)}` }, causes ? "environment" : sum > 0 ? "slower" : "faster")),
-    html("td", {}, what, causes && html("div", { class: "toned unknown" }, causes)),
-    html("td", { class: "name soft" }, families.slice(0, 3).join(", "), families.length > 3 && ` and ${families.length - 3} more`));
+    html("td", {}, what, causes && html("div", { class: "toned unknown" }, causes),
+      html("div", { class: "name soft" }, families.slice(0, 3).join(", "), families.length > 3 && ` and ${families.length - 3} more`)));
 }
 
 const events = data.events.map((event) => ({ ...event, title: commits[event.commit], members: event.steps })).reverse();
@@ -117,18 +117,20 @@ for (const sign of [-1, 1]) {
   const what = `${number(members.length)} ${members.length > 1 ? "cases" : "case"} with no step to blame, by up to ${percent(members[0][3])}`;
   events.unshift({ title: "slow drift", what, members });
 }
-const showEvents = pager(byId("event-rows"), byId("event-count"), 10, eventRow);
-const refreshEvents = () => showEvents(byId("event-order").value === "size" ? sorted(events, ({ members }) => members.length, true) : events);
+if (events.length) {
+  const show = pager(byId("event-rows"), byId("event-count"), 8, eventRow);
+  const refresh = () => show(byId("event-order").value === "size" ? sorted(events, ({ members }) => members.length, true) : events);
+  byId("event-order").addEventListener("input", refresh);
+  refresh();
+}
 
 for (const [label, means] of data.overall) {
   const points = means.map((mean, commit) => [commit, mean]).filter(([, mean]) => mean != null);
   byId("overall").append(plot(html("b", {}, label), points, (ratio) => percent(ratio - 1), {}));
 }
-byId("event-order").addEventListener("input", refreshEvents);
 for (const id of ["search", "order"]) byId(id).addEventListener("input", refreshPlots);
 byId("group").addEventListener("click", () => {
   group = null;
   refreshPlots();
 });
-refreshEvents();
 refreshPlots();

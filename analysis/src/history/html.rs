@@ -52,6 +52,7 @@ impl History {
     /// A page that needs nothing else.
     pub fn html(&self) -> String {
         let title = format!("History of {}", self.title);
+        let data = self.data();
         let body = html! {
             nav { b { "primfleet" } }
             header {
@@ -60,22 +61,26 @@ impl History {
                 @for remark in self.remarks() { p.note { (remark) } }
                 noscript { "The plots need JavaScript. The steps are in changepoints.parquet." }
             }
-            section hidden[self.events.is_empty() && self.drifts.is_empty()] {
-                h2 { "Events" }
-                .controls {
-                    select #event-order aria-label="Order of events" {
-                        option value="size" { "Most cases first" }
-                        option value="time" { "Newest first" }
+            .pair[data.overall.len() == 1] {
+                @if !self.events.is_empty() || !self.drifts.is_empty() {
+                    section {
+                        h2 { "Events" }
+                        .controls {
+                            select #event-order aria-label="Order of events" {
+                                option value="size" { "Most cases first" }
+                                option value="time" { "Newest first" }
+                            }
+                            small { "Choose one to see its cases." }
+                        }
+                        .scroll { table { tbody #event-rows {} } }
+                        footer #event-count {}
                     }
-                    small { "Choose one to see its cases." }
                 }
-                .scroll { table { tbody #event-rows {} } }
-                footer #event-count {}
-            }
-            section hidden[self.is_empty()] {
-                h2 { "All cases together" }
-                p.soft { "The geometric mean of each case's time, relative to where it began." }
-                .plots #overall {}
+                section hidden[self.is_empty()] {
+                    h2 { "All cases together" }
+                    p.soft { "The geometric mean of each case's time, relative to where it began." }
+                    .plots #overall {}
+                }
             }
             section #cases hidden[self.is_empty()] {
                 h2 { "Cases" }
@@ -92,7 +97,7 @@ impl History {
                 footer #plot-count {}
             }
         };
-        page::document(&title, body, &self.data(), include_str!("history.js"))
+        page::document(&title, body, &data, include_str!("history.js"))
     }
 
     fn data(&self) -> Data<'_> {

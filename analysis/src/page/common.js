@@ -16,12 +16,12 @@ const svg = (tag, attributes = {}, ...children) =>
   fill(document.createElementNS("http://www.w3.org/2000/svg", tag), attributes, children);
 
 const number = (value) => value.toLocaleString("en-US");
-const percent = (change) => (change == null ? "" : `${change < 0 ? "−" : "+"}${Math.abs(100 * change).toFixed(1)}%`);
+const percent = (change) => (change == null ? "" : `${change < 0 ? "-" : "+"}${Math.abs(100 * change).toFixed(1)}%`);
 
 function scaled(value, units) {
   if (value == null) return "";
   const power = Math.max(0, Math.min(units.length - 1, Math.floor(Math.log10(value) / 3)));
-  return `${Number((value / 1000 ** power).toPrecision(4))} ${units[power]}`;
+  return `${(value / 1000 ** power).toPrecision(4)} ${units[power]}`;
 }
 const duration = (ns) => scaled(ns, ["ns", "µs", "ms", "s"]);
 

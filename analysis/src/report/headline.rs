@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use super::view::View;
+use super::view::{Row, View};
 use crate::{
     Verdict,
     model::{Pairing, Problem, ProblemKind},
@@ -118,6 +118,11 @@ fn caveats(view: &View) -> Vec<String> {
         let on = list(&identical, "and");
         caveats.push(format!("Base and head built to the same artifact for {on}: any change there is the fleet's noise."));
     }
+    let lost =
+        |row: &&Row| row.verdict.verdict == Verdict::Unsupported && row.verdict.base_ns.is_some();
+    let lost = view.rows.iter().filter(lost).count();
+    caveats
+        .extend((lost > 0).then(|| format!("Head skips {} that base runs.", count(lost, "case"))));
     caveats.extend(view.info.notes.iter().cloned());
     caveats
 }

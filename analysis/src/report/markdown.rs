@@ -123,23 +123,25 @@ fn capped<T>(items: &[T], most: usize, line: impl Fn(&T) -> String) -> Vec<Strin
     items.iter().take(most).map(line).chain(rest).collect()
 }
 
-/// Plain prose as it is, and anything else as code. Backslashes would not do: a forge makes links
+/// Plain words as they are, and any other as code. Backslashes would not do: a forge makes links
 /// of `@name`, `#1` and addresses after it has read the Markdown.
 fn text(text: &str) -> String {
-    let plain_word = |word: &str| {
-        let word = word.trim_start_matches('(').trim_end_matches([',', '.', ':', ';', ')', '%']);
-        let inert = |c: char| c.is_alphanumeric() || "_-+,'.".contains(c);
-        word.chars().all(inert)
-            && !word.starts_with('_')
-            && !word.ends_with('_')
-            && !word.to_lowercase().contains("www.")
+    let is_plain = |place: usize, word: &str| {
+        let core =
+            word.trim_start_matches('(').trim_end_matches([',', '.', ':', ';', ')', '%', '…']);
+        let inert = core.chars().all(|c| c.is_alphanumeric() || "_-+,'.".contains(c));
+        let marks_up =
+            core.starts_with('_') || core.ends_with('_') || core.to_lowercase().contains("www.");
+        let numbered =
+            word.trim_start_matches(|c: char| c.is_ascii_digit()).starts_with(['.', ')']);
+        let starts_a_list = place == 0 && (numbered || word.starts_with(['-', '+']));
+        inert && !marks_up && !starts_a_list
     };
-    let numbered = text.trim_start_matches(|c: char| c.is_ascii_digit()).starts_with(['.', ')']);
-    let plain = text.starts_with(char::is_alphanumeric)
-        && !numbered
-        && !text.ends_with(' ')
-        && text.split(' ').all(plain_word);
-    if text.is_empty() || plain { shortened(text) } else { code(text) }
+    let text = shortened(&one_line(text));
+    let words = text.split_whitespace().enumerate();
+    let words =
+        words.map(|(place, word)| if is_plain(place, word) { word.to_owned() } else { code(word) });
+    words.collect::<Vec<_>>().join(" ")
 }
 
 fn code(text: &str) -> String {

@@ -40,7 +40,7 @@ pub fn from_filter(view: &View, filter: &str) -> String {
 
 /// Single quotes throughout: a pattern full of backslashes reads best in them.
 fn quote(word: &str) -> String {
-    let word = crate::text::one_line(word);
+    let word = word.replace(char::is_control, " ");
     if word.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"_-.,/".contains(&byte)) {
         return word;
     }

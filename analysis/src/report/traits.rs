@@ -87,3 +87,13 @@ pub fn family_title(family: &str) -> String {
     let ours = ["device_", "block_", "warp_"].iter().any(|level| family.starts_with(level));
     if ours { family.trim_start_matches("device_").replace('_', " ") } else { family.to_owned() }
 }
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn a_pair_is_padded_to_twice_its_larger_field() {
+        let sizes = ["u8", "half", "F32", "i128", "custom<i32,f64>", "float", "index"]
+            .map(super::type_size);
+        assert_eq!(sizes, [Some(1), Some(2), Some(4), Some(16), Some(16), None, None]);
+    }
+}

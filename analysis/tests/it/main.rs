@@ -1,6 +1,11 @@
 //! Tests of the crate through its public interface.
 
+mod browser;
+mod history;
+mod history_files;
 mod parquet;
+mod reports;
 mod rule;
+mod showcase;
 mod simulation;
 mod verdicts;

@@ -66,7 +66,7 @@ fn text<'a>(bytes: &[u8], filter: Option<&'a Regex>) -> Result<Rows<'a>, String>
         return Err(too_long());
     }
     let (text, _, malformed) = encoding_rs::UTF_8.decode(bytes);
-    if malformed || text.contains('\0') {
+    if malformed {
         return Err("it is neither parquet nor UTF-8 text: save it as CSV in UTF-8".to_owned());
     }
     let (start, separator, columns) = header(&text)?;
@@ -132,11 +132,18 @@ fn parquet(file: File, filter: Option<&Regex>) -> Result<Rows<'_>, String> {
     let mut reader = ParquetReader::new(file);
     let schema = reader.schema().map_err(describe)?;
     let names: Vec<&str> = schema.iter_names().map(PlSmallStr::as_str).collect();
-    let wanted = Columns::find(&names)
-        .map_err(|(_, why)| why)?
-        .used()
-        .map(|at| names[at].to_owned())
-        .collect();
+    let used = Columns::find(&names).map_err(|(_, why)| why)?;
+    let wanted: Vec<String> = used.used().map(|at| names[at].to_owned()).collect();
+    if let Some(field) = schema
+        .iter_values()
+        .find(|field| wanted.iter().any(|name| field.name == name) && !is_plain(field.dtype()))
+    {
+        return Err(format!(
+            "column `{}` is of type {:?}: cast it to text or to a 64-bit number",
+            field.name,
+            field.dtype()
+        ));
+    }
     let frame = reader.with_columns(Some(wanted)).set_rechunk(true).finish().map_err(describe)?;
 
     let names: Vec<&str> = frame.columns().iter().map(|column| column.name().as_str()).collect();
@@ -158,4 +165,25 @@ fn parquet(file: File, filter: Option<&Regex>) -> Result<Rows<'_>, String> {
         )?;
     }
     Ok(rows)
+}
+
+/// The types that this build of polars reads. On some of the others it panics.
+fn is_plain(kind: &ArrowDataType) -> bool {
+    use ArrowDataType::*;
+    match kind {
+        Dictionary(_, values, _) => is_plain(values),
+        _ => matches!(
+            kind,
+            Null | Boolean
+                | Utf8
+                | LargeUtf8
+                | Utf8View
+                | Int32
+                | Int64
+                | UInt32
+                | UInt64
+                | Float32
+                | Float64
+        ),
+    }
 }

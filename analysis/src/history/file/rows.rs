@@ -139,7 +139,9 @@ impl<'a> Rows<'a> {
             device,
             discarded,
         ] = self.columns.places.map(|at| at.and_then(|at| cells.get(at).copied()).unwrap_or(""));
-        if is_furniture(cells, case, commit, time) || !discarded.is_empty() {
+        let counts =
+            number::is_missing(discarded) || discarded == "0" || is_named(discarded, "false");
+        if is_furniture(cells, case, commit, time) || !counts {
             return Ok(());
         }
         let unit = self.unit;

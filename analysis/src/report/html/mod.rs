@@ -121,7 +121,7 @@ fn architectures(view: &View) -> Markup {
         section #architectures {
             h2 { "Architectures" }
             p.soft { "Throughput at head and, as a bar, the bytes really moved as a share of that device's measured copy bandwidth." }
-            h3 { "Medians by family and type" }
+            h3 { "Medians by family and type, of the cases that ran there" }
             .scroll { table { thead #summary-columns {} tbody #summary-rows {} } }
             h3 { "Case by case" }
             @if unusual > 0 {

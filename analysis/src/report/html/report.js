@@ -32,22 +32,35 @@ const figure = (...content) => html("td", { class: "figure" }, content);
 
 // The axis is linear near zero and logarithmic beyond, so that 2% and 200% can both be read.
 const REACH = 100;
-const along = (change) => REACH * (1 + Math.max(-1, Math.min(1, Math.asinh(Math.log1p(change) / 0.03) / Math.asinh(0.7 / 0.03))));
+const WIDEST = data.rows.reduce((widest, { change: [change] }) => Math.max(widest, 1.25 * Math.abs(Math.log1p(change))), 0.06);
+const bent = (log) => Math.asinh(log / 0.05);
+const along = (change) => REACH * (1 + Math.max(-1, Math.min(1, bent(Math.log1p(change)) / bent(WIDEST))));
 
 function intervalAxis() {
+  const ticks = [0];
+  for (const outwards of [[0.02, 0.05, 0.1, 0.2, 0.5, 1, 4], [-0.02, -0.05, -0.1, -0.2, -0.5, -0.8]]) {
+    let last = 0;
+    for (const tick of outwards.filter((tick) => Math.abs(Math.log1p(tick)) < WIDEST)) {
+      if (Math.abs(along(tick) - along(last)) >= 40) ticks.push((last = tick));
+    }
+  }
   const label = (change) => svg("text", { x: along(change), y: 11, "text-anchor": "middle" }, change ? percent(change).replace(".0", "") : "0");
-  return svg("svg", { width: 2 * REACH, height: 14, "aria-label": `${data.coverage} interval` }, [-0.3, -0.05, 0, 0.05, 0.4].map(label));
+  return svg("svg", { width: 2 * REACH, height: 14 }, ticks.map(label));
 }
 
-function intervalPlot({ change: [change, low, high], resolution }) {
+const intervalText = ([, low, high]) => (low == null ? "" : `${data.coverage} interval: ${percent(low)} to ${percent(high)}`);
+
+function intervalPlot({ change: figures, resolution }) {
+  const [change, low, high] = figures;
   if (change == null) return null;
-  const [left, right] = [along(-resolution), along(resolution)];
+  const bar = (kind, from, to, height) =>
+    svg("rect", { class: kind, x: along(from), width: along(to) - along(from), y: 10 - height / 2, height });
   return svg("svg", { width: 2 * REACH, height: 20 },
-    svg("title", {}, low == null ? "Too few rounds for an interval" : `${data.coverage} interval: ${percent(low)} to ${percent(high)}`),
-    svg("rect", { class: "band", x: left, width: right - left, height: 20 }),
+    svg("title", {}, intervalText(figures) || "Too few rounds for an interval"),
+    bar("band", -resolution, resolution, 20),
     svg("path", { class: "axis", d: `M${REACH} 0v20` }),
-    low != null && svg("path", { class: "mark", d: `M${along(low)} 10H${along(high ?? Infinity)}` }),
-    svg("circle", { class: "mark", cx: along(change), cy: 10, r: 2.5 }));
+    low != null && bar("interval", low, high ?? Infinity, 8),
+    svg("path", { class: "mark", d: `M${along(change)} 4v12` }));
 }
 
 function roundsPlot(rounds) {
@@ -91,7 +104,7 @@ function detail(row) {
   const elsewhere = row.case.rows.filter((other) => other !== row).map((other) =>
     [" ", tag(other.verdict, `${platforms[other.platform].label} ${other.verdict} ${percent(other.change[0])}`)]);
   return html("tr", { class: `detail ${row.verdict}` }, html("td", { colspan: 8 },
-    html("p", {}, texts[row.reason]),
+    html("p", {}, texts[row.reason], " ", html("small", {}, intervalText(row.change))),
     head && html("p", {}, "Code path: ", base && base !== head ? `${base} at base, ${head} at head` : head),
     elsewhere.length > 0 && html("p", {}, "Elsewhere:", elsewhere),
     roundsPlot(row.rounds),
