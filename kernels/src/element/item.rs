@@ -148,11 +148,11 @@ pub fn load_vectors<S: Int, N: Size, P: Size>(
         }
     } else {
         let mut ragged = Vector::<u32, P>::new(0u32);
-        #[unroll]
-        for i in 0..comptime!(per_vector as usize - 1) {
-            let index = whole * per_vector + comptime!(i as u32);
-            if index < len {
-                pack::<P, N>(&mut ragged, i, load(items, index as usize), layout);
+        if comptime!(per_vector > 1) {
+            let mut end = len;
+            while end > whole * per_vector {
+                end -= 1;
+                push_front(&mut ragged, load(items, end as usize), layout);
             }
         }
         #[unroll]
@@ -165,4 +165,27 @@ pub fn load_vectors<S: Int, N: Size, P: Size>(
         }
     }
     loaded
+}
+
+/// Moves the elements up by one place and puts `item` first. Unlike [`pack`], this suits a loop
+/// that is not unrolled, which keeps rare paths small.
+#[cube]
+fn push_front<P: Size, N: Size>(
+    words: &mut Vector<u32, P>,
+    item: Item<N>,
+    #[comptime] layout: Layout,
+) {
+    let count = P::value();
+    let bits = comptime!(8 * layout.size() as u32);
+    #[unroll]
+    for step in 0..count {
+        let w = comptime!(count - 1 - step);
+        let below = word(*words, comptime!(w.saturating_sub(layout.words())));
+        if comptime!(bits < 32) {
+            set_word(words, w, (word(*words, w) << bits) | (below >> comptime!(32 - bits)));
+        } else {
+            set_word(words, w, below);
+        }
+    }
+    pack::<P, N>(words, 0usize, item, layout);
 }

@@ -69,6 +69,16 @@ fn clear_states(states: &mut Array<u64>) {
     }
 }
 
+/// `value`, which to the compiler seems to depend on `counter`, a number below 2^31.
+///
+/// What is computed from the result is computed on the spot. Otherwise it is hoisted out of a loop
+/// that nearly always runs once, or kept from before the look-back for use after it. On a 64-lane
+/// plane each test so kept takes two scalar registers, and they spill.
+#[cube]
+pub fn opaque(value: u32, counter: u32) -> u32 {
+    value | u32::reinterpret(i32::reinterpret(counter) >> 31)
+}
+
 /// The tile that a block is working on.
 #[derive(CubeType)]
 pub struct Cursor {
@@ -103,16 +113,14 @@ impl Cursor {
         Cursor { tile: own, own, groups, patience: comptime!(shape.patience).runtime() }
     }
 
-    /// A zero that the compiler cannot know for one. What is computed from a value ORed with it is
-    /// computed on the spot. Otherwise it is hoisted out of the tile loop, or kept from before the
-    /// look-back for use after it, at a cost in registers that makes AMD's spill.
-    pub fn opaque_zero(&self) -> u32 {
-        self.tile >> 31
+    /// [`opaque`] to each turn of the tile loop, and to the code after it.
+    pub fn opaque(&self, value: u32) -> u32 {
+        opaque(value, self.tile)
     }
 
-    /// `UNIT_POS_X`, for use inside the tile loop: see [`opaque_zero`](Self::opaque_zero).
+    /// `UNIT_POS_X`, made opaque.
     pub fn thread(&self) -> u32 {
-        UNIT_POS_X | self.opaque_zero()
+        self.opaque(UNIT_POS_X)
     }
 
     /// Moves on after a look-back that found `missing`, and says whether the block's own tile is

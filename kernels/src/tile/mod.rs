@@ -19,5 +19,5 @@ mod tuning;
 pub use carry::Carry;
 pub use launch::{BlockMethod, LaunchError, Schedule, Shape, TileConfig};
 pub(crate) use launch::{array, grid};
-pub use look_back::{Cursor, States};
+pub use look_back::{Cursor, States, opaque};
 pub use spine::Spine;

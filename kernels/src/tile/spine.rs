@@ -69,7 +69,7 @@ impl<N: Size> Spine<N> {
         cursor: &mut Cursor,
     ) -> bool {
         sync_cube();
-        if UNIT_POS_X < comptime!(self.shape.plane) {
+        if cursor.thread() < comptime!(self.shape.plane) {
             self.scan_in_first_warp::<O>(states, cursor);
         }
         sync_cube();

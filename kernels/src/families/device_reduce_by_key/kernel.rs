@@ -8,7 +8,7 @@ use cubecl::prelude::*;
 use crate::{
     element::{Item, Layout, load, load_vectors, store, unpack},
     operator::{Operator, Predicate},
-    tile::{Carry, Cursor, Shape, Spine},
+    tile::{Carry, Cursor, Shape, Spine, opaque},
     warp,
 };
 
@@ -54,6 +54,7 @@ pub fn reduce_tiles<
     let mut heads = 0u32;
     let mut through_thread = Carry::<V> { heads: 0u32, value: Vector::new(0u32) };
     loop {
+        let len = cursor.opaque(len);
         let lane = cursor.thread() % team;
         let thread = cursor.tile * comptime!(shape.block_size) + UNIT_POS_X;
         let first = thread * comptime!(shape.span);
@@ -105,8 +106,7 @@ pub fn reduce_tiles<
         if heads != 0 && before.heads < stop && before.heads + heads.count_ones() > start {
             let first_slot = (before.heads + margin - start) as usize;
             let mut slot = first_slot;
-            // As with `Cursor::opaque_zero`, but for this loop too.
-            let heads = heads | (start >> 31);
+            let heads = opaque(heads, start);
             #[unroll]
             for i in 0..span {
                 if heads & comptime!(1u32 << i) != 0 {

@@ -57,7 +57,8 @@ pub fn scan_tiles<O: Operator, S: Int, N: Size>(
         let first_chunk = first_chunk_of(cursor.thread(), shape);
         let candidates = Candidates::of_tile(index, cursor.tile, offsets.count, stamp);
         let first = cursor.tile * tile_chunks + first_chunk;
-        let loaded = load_vectors(input_chunks, input, len, first, team, rows, layout);
+        let loaded =
+            load_vectors(input_chunks, input, cursor.opaque(len), first, team, rows, layout);
         marks.mark(offsets, candidates, &cursor, len);
 
         let mut totals = Array::<Item<N>>::new(rows);
@@ -95,12 +96,12 @@ pub fn scan_tiles<O: Operator, S: Int, N: Size>(
 
     let lane = UNIT_POS_X % team;
     let first_chunk = first_chunk_of(UNIT_POS_X, shape);
-    rows_with_heads |= cursor.opaque_zero();
+    rows_with_heads = cursor.opaque(rows_with_heads);
     #[unroll]
     for row in 0..rows {
         let mut chunk = chunks[row];
         if comptime!(layout.size() < 4) {
-            chunk |= Chunk::new(cursor.opaque_zero());
+            chunk |= Chunk::new(cursor.opaque(0u32));
         }
         let before_team = spine.before_team(row).value;
         let total = chunk_item::<N>(chunk, last, layout);
