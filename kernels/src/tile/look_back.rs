@@ -200,7 +200,8 @@ pub(super) fn look_back<O: Operator, N: Size>(
             let complete = group_tag >= COMPLETE;
             let place = 2 * lane + u32::cast_from(complete);
             nearest = warp::largest(select(complete || group_tag == 0, place, 0u32), width);
-            groups_known = nearest & 1 == 1;
+            // All lanes agree, but only a vote tells the compiler, which then keeps no lane masks.
+            groups_known = plane_any(nearest & 1 == 1);
             // All waiting blocks poll the same few words, so each asks only for what it lacks.
             watch_group = !groups_known && !complete && (group_tag == 0 || nearest == 0);
         }
