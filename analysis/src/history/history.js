@@ -119,7 +119,8 @@ for (const sign of [-1, 1]) {
 }
 if (events.length) {
   const show = pager(byId("event-rows"), byId("event-count"), 8, eventRow);
-  const refresh = () => show(byId("event-order").value === "size" ? sorted(events, ({ members }) => members.length, true) : events);
+  const size = ({ commit, members }) => (commit == null ? Infinity : members.length);
+  const refresh = () => show(byId("event-order").value === "size" ? sorted(events, size, true) : events);
   byId("event-order").addEventListener("input", refresh);
   refresh();
 }

@@ -113,7 +113,7 @@ impl Search<'_> {
             self.add(&mut groups, group);
         }
         left.retain(|&row| self.is_hit(row));
-        if left.len() <= 3 {
+        if left.len() <= 2 {
             groups.extend(
                 left.into_iter().map(|row| Group { conditions: Vec::new(), rows: vec![row] }),
             );
@@ -182,6 +182,8 @@ impl Search<'_> {
         let mut parts = vec![traits::family_title(family)];
         if ids.len() == 1 {
             parts.extend(self.rows[rows[0]].id().split_once('/').map(|(_, name)| name.to_owned()));
+        } else if conditions.is_empty() && self.is_sparse(&rows) {
+            parts.push("scattered".to_owned());
         } else {
             parts.extend(conditions.iter().map(|alternatives| traits::describe(alternatives)));
         }
@@ -196,6 +198,17 @@ impl Search<'_> {
             (rerouted > 0).then(|| format!("{rerouted} on another code path than at base")),
         );
         Finding { verdict: self.verdict, title: parts.join(", "), extent: extent.join(", "), rows }
+    }
+
+    /// Whether the rows are under half of the family on their platforms.
+    fn is_sparse(&self, rows: &[usize]) -> bool {
+        let tallies = self
+            .tally(rows.iter().copied())
+            .into_iter()
+            .zip(self.tally(self.family.iter().copied()));
+        let family: f64 =
+            tallies.filter(|(own, _)| own.0 > 0.0).map(|(_, (hits, clear))| hits + clear).sum();
+        2.0 * (rows.len() as f64) < family
     }
 
     /// Says "only" when the same cases were seen to be clear on every other platform.

@@ -187,6 +187,14 @@ fn findings_name_what_their_cases_share() {
         ["warp scan, f32 or i8 values, a only: 12 cases"]
     );
 
+    let unrelated = |case: &str, arch: &str| {
+        arch == "a"
+            && ["i8", "i32", "i128"]
+                .iter()
+                .any(|name| case.ends_with(&format!("{name}, length: 1, value_type: {name}")))
+    };
+    assert_eq!(findings(run(unrelated)), ["warp scan, scattered, a only: 3 cases"]);
+
     let mut unmeasured = run(|_, _| true);
     unmeasured.measurements.retain(|each| each.case < 180);
     assert_eq!(findings(unmeasured), ["warp scan, on a (not ruled out on b): 36 cases"]);
