@@ -24,6 +24,7 @@ fn chromium(page: &Path, arguments: &[&str]) -> String {
         "--disable-background-networking",
         "--disable-component-update",
         "--disable-sync",
+        "--disable-lcd-text",
     ]);
     // As root it will not start with its sandbox.
     command.args((fs::metadata(&profile).unwrap().uid() == 0).then_some("--no-sandbox"));
@@ -135,7 +136,7 @@ fn the_history_plots_cases_with_their_steps() {
     let (dataset, order) = showcase::nights(dir.path());
     let script = r##"
         say(text("#plot-count")); say(all("#event-rows .tag").map((tag) => tag.textContent));
-        click("#event-rows tr"); say(all("#plots .step").length); say(all("#plots .environment").length);
+        all("#event-rows tr")[1].click(); say(all("#plots .step").length); say(all("#plots .environment").length);
         const step = all("#plots .step")[0], clientX = step.getBoundingClientRect().x;
         step.dispatchEvent(new PointerEvent("pointermove", { clientX, bubbles: true }));
         say(text("#plots .readout").slice(0, 12));
@@ -143,7 +144,7 @@ fn the_history_plots_cases_with_their_steps() {
     "##;
     let expected = json!([
         "12 of 20Show more",
-        ["environment", "slower", "slower"],
+        ["slower", "environment", "slower"],
         4,
         4,
         order[40][..12],
