@@ -1,1 +1,19 @@
 //! The primfleet coordinator: plans, schedules, stores and serves runs.
+//!
+//! The `coordinator` binary and its gRPC services are the interface. This library exists for the
+//! binary and the benchmarks, and is not an API to build on.
+
+mod artifacts;
+mod cli;
+mod coordinator;
+mod dispatcher;
+mod finish;
+mod git;
+mod refusal;
+mod scheduler;
+mod server;
+mod service;
+mod store;
+mod submission;
+
+pub use cli::main;

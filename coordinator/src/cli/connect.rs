@@ -1,0 +1,145 @@
+//! How a command reaches a coordinator: over the network, or by starting one for itself.
+
+use std::{
+    error::Error,
+    net::Ipv4Addr,
+    path::{Path, PathBuf},
+    time::Duration,
+};
+
+use anyhow::{Context, Result, bail};
+use clap::Args;
+use primfleet_agent::{Connection, Endpoint, Options};
+use primfleet_proto::{limits::MESSAGE_BYTES, runs_client::RunsClient};
+use primfleet_suites::config::Config;
+use tokio::task::JoinHandle;
+use tokio_util::sync::CancellationToken;
+use tonic::{Code, Status};
+
+use super::{DEFAULT_DATA, Global};
+use crate::{
+    coordinator::{Coordinator, InUse, Limits, database},
+    refusal::Refusal,
+    server::{Server, url_file},
+};
+
+#[derive(Args)]
+#[command(next_help_heading = "Coordinator")]
+pub struct Location {
+    /// The coordinator to ask
+    #[arg(long, value_name = "URL", env = "PRIMFLEET_COORDINATOR")]
+    coordinator: Option<String>,
+    /// Use this machine alone: run a coordinator, and an agent if need be, for this command
+    #[arg(long)]
+    pub local: bool,
+    /// Where `--local` keeps its runs and builds [default: primfleet-data]
+    #[arg(long, value_name = "DIR", requires = "local")]
+    data: Option<PathBuf>,
+    #[command(flatten)]
+    endpoint: Endpoint,
+}
+
+/// What a command needs of a local coordinator.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Needs {
+    /// Only what is stored already.
+    Stored,
+    /// An agent too.
+    Agent,
+}
+
+/// A connection, and whatever was started to serve it. End it with [`Session::close`].
+pub struct Session {
+    pub connection: Connection,
+    /// Set if this process is the coordinator.
+    pub server: Option<Server>,
+    agent: Option<(CancellationToken, JoinHandle<Result<()>>)>,
+}
+
+impl Location {
+    pub async fn connect(&self, global: &Global, needs: Needs) -> Result<Session> {
+        if !self.local {
+            let url = self
+                .coordinator
+                .as_deref()
+                .context("give --coordinator URL, set PRIMFLEET_COORDINATOR, or use --local")?;
+            return self.dial(url);
+        }
+        let data = self.data.as_deref().unwrap_or(Path::new(DEFAULT_DATA));
+        if needs == Needs::Stored && !database(data).exists() {
+            bail!("{} holds no runs; is --data right?", data.display());
+        }
+        let config =
+            if needs == Needs::Agent { global.config()? } else { global.config_if_any()? };
+        let config = Config { slurm: Default::default(), ..config };
+        let coordinator = match Coordinator::open(data, config, Limits::default()) {
+            Err(error) if error.is::<InUse>() && needs != Needs::Agent => {
+                return self.dial(&std::fs::read_to_string(url_file(data)).context(error)?);
+            }
+            opened => opened?,
+        };
+        let server = Server::start(coordinator, (Ipv4Addr::LOCALHOST, 0).into())?;
+        let mut session = self.dial(&server.url)?;
+        if needs == Needs::Agent {
+            session.agent = Some(start_agent(&server).await?);
+        }
+        session.server = Some(server);
+        Ok(session)
+    }
+
+    fn dial(&self, url: &str) -> Result<Session> {
+        Ok(Session { connection: self.endpoint.channel(url)?, server: None, agent: None })
+    }
+}
+
+/// Returns once the agent has registered.
+async fn start_agent(server: &Server) -> Result<(CancellationToken, JoinHandle<Result<()>>)> {
+    // No agent knows this address, whatever the database says of them.
+    let forget_agents = server.coordinator.dispatcher.call(|core| {
+        core.scheduler
+            .device_statuses()
+            .iter()
+            .for_each(|device| core.scheduler.leave(&device.agent));
+        Ok(())
+    });
+    forget_agents.await?;
+    let mut options = Options::new(server.url.clone(), server.coordinator.data.join("agent"));
+    options.software = std::env::var_os("PRIMFLEET_SOFTWARE").is_some_and(|value| value == "1");
+    let stop = CancellationToken::new();
+    let agent = tokio::spawn(primfleet_agent::run(options, stop.clone()));
+    while !server.coordinator.dispatcher.call(|core| Ok(core.scheduler.has_agent())).await? {
+        if agent.is_finished() {
+            let cause = agent.await?.err().map(|error| format!("{error:#}")).unwrap_or_default();
+            bail!(Refusal::NotNow(format!("the local agent did not start: {cause}")));
+        }
+        tokio::time::sleep(Duration::from_millis(20)).await;
+    }
+    Ok((stop, agent))
+}
+
+impl Session {
+    pub fn runs(&self) -> RunsClient<Connection> {
+        RunsClient::new(self.connection.clone()).max_decoding_message_size(MESSAGE_BYTES)
+    }
+
+    /// Whether the local agent has ended, so that nothing more will be measured.
+    pub fn agent_has_ended(&self) -> bool {
+        self.agent.as_ref().is_some_and(|(_, agent)| agent.is_finished())
+    }
+
+    /// Stops the local agent, and passes on the command's outcome.
+    pub async fn close<T>(self, outcome: Result<T>) -> Result<T> {
+        if let Some((stop, agent)) = self.agent {
+            stop.cancel();
+            if let Err(error) = agent.await? {
+                eprintln!("the local agent failed: {error:#}");
+            }
+        }
+        outcome
+    }
+}
+
+/// Whether the request failed on the way, as opposed to being refused.
+pub fn is_unreachable(status: &Status) -> bool {
+    status.code() == Code::Unavailable || status.source().is_some()
+}

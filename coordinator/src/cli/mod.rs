@@ -1,0 +1,139 @@
+//! The `coordinator` command line. Each subcommand has a module, and returns its exit status.
+
+mod agents;
+mod connect;
+mod follow;
+mod output;
+mod report;
+mod serve;
+mod status;
+mod submit;
+
+use std::{path::PathBuf, process::ExitCode};
+
+use anyhow::Result;
+use clap::{Args, Parser, Subcommand};
+use primfleet_suites::config::Config;
+use tonic::{Code, Status};
+
+use crate::refusal::Refusal;
+
+/// The exit statuses that do not come from verdicts.
+mod exit {
+    pub const OK: u8 = 0;
+    pub const BAD_INPUT: u8 = 2;
+    pub const INCOMPLETE: u8 = 3;
+}
+
+const DEFAULT_DATA: &str = "primfleet-data";
+const DEFAULT_CONFIG: &str = "primfleet.toml";
+
+/// Did this commit make anything slower or wrong, on any of our GPUs?
+#[derive(Parser)]
+#[command(name = "coordinator", version, after_help = EXIT_HELP)]
+struct Cli {
+    #[command(flatten)]
+    global: Global,
+    #[command(subcommand)]
+    command: Command,
+}
+
+const EXIT_HELP: &str = "Exit status, first that applies:
+  2  bad usage or input
+  1  a case regressed or newly broke, or head does not build
+  3  the run is incomplete, base does not build, or nothing could be measured
+  0  otherwise";
+
+#[derive(Args)]
+struct Global {
+    /// The suites' configuration, for `serve` and `--local` [default: primfleet.toml]
+    #[arg(long, global = true, value_name = "FILE")]
+    config: Option<PathBuf>,
+    /// Print JSON in place of text; with `serve`, log as JSON
+    #[arg(long, global = true)]
+    json: bool,
+}
+
+impl Global {
+    fn config(&self) -> Result<Config> {
+        Ok(Config::load(self.config.as_deref().unwrap_or(DEFAULT_CONFIG.as_ref()))?)
+    }
+
+    /// For commands that can do without suites: none, if no file is named and none is at hand.
+    fn config_if_any(&self) -> Result<Config> {
+        if self.config.is_none() && !std::fs::exists(DEFAULT_CONFIG)? {
+            return Ok(Config { suites: Default::default(), slurm: Default::default() });
+        }
+        self.config()
+    }
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Serve agents and submitters
+    Serve(serve::Serve),
+    /// Compare a commit with its base
+    Submit(submit::Submit),
+    /// Show recent runs, or one run
+    Status(status::Show),
+    /// Show the agents and their devices
+    Agents(agents::List),
+    /// Stop a run, and report what it has measured
+    Cancel(status::Cancel),
+    /// Fetch a finished run's parquet files and reports
+    Report(report::Report),
+    /// Give a device, or all of a node's, no more work
+    Drain(agents::Drain),
+    /// Put a drained or quarantined device back in service
+    Restore(agents::Restore),
+}
+
+impl Command {
+    async fn run(self, global: &Global) -> Result<u8> {
+        match self {
+            Command::Serve(command) => command.run(global).await,
+            Command::Submit(command) => command.run(global).await,
+            Command::Status(command) => command.run(global).await,
+            Command::Agents(command) => command.run(global).await,
+            Command::Cancel(command) => command.run(global).await,
+            Command::Report(command) => command.run(global).await,
+            Command::Drain(command) => command.run(global).await,
+            Command::Restore(command) => command.run(global).await,
+        }
+    }
+}
+
+pub fn main() -> ExitCode {
+    let Cli { global, command } = Cli::parse();
+    let serving = matches!(command, Command::Serve(_));
+    primfleet_agent::logging::init(serving && global.json, if serving { "info" } else { "warn" });
+    let outcome = tokio::runtime::Runtime::new().map_err(Into::into).and_then(|runtime| {
+        let outcome = runtime.block_on(command.run(&global));
+        // A report that is still being written is written again at the next start.
+        runtime.shutdown_background();
+        outcome
+    });
+    ExitCode::from(outcome.unwrap_or_else(|error| {
+        let (message, status) = explain(&error);
+        eprintln!("error: {message}");
+        status
+    }))
+}
+
+fn explain(error: &anyhow::Error) -> (String, u8) {
+    let Some(status) = error.downcast_ref::<Status>() else {
+        let not_now = matches!(error.downcast_ref(), Some(Refusal::NotNow(_)));
+        return (format!("{error:#}"), if not_now { exit::INCOMPLETE } else { exit::BAD_INPUT });
+    };
+    match status.code() {
+        Code::InvalidArgument
+        | Code::NotFound
+        | Code::OutOfRange
+        | Code::Unauthenticated
+        | Code::PermissionDenied => (status.message().to_owned(), exit::BAD_INPUT),
+        _ if connect::is_unreachable(status) => {
+            (format!("cannot reach the coordinator: {}", error.root_cause()), exit::INCOMPLETE)
+        }
+        _ => (status.message().to_owned(), exit::INCOMPLETE),
+    }
+}

@@ -1,0 +1,50 @@
+//! `coordinator serve`.
+
+use std::{net::SocketAddr, path::PathBuf, time::Duration};
+
+use anyhow::{Result, ensure};
+use clap::Args;
+use primfleet_suites::parse_size;
+
+use super::{DEFAULT_DATA, Global, exit, follow::Interrupts};
+use crate::{
+    coordinator::{Coordinator, Limits},
+    server::Server,
+};
+
+#[derive(Args)]
+pub struct Serve {
+    /// The address to listen on; any but loopback needs TLS and tokens
+    #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:7311")]
+    listen: SocketAddr,
+    /// Holds the database, the artifacts and every run's reports
+    #[arg(long, value_name = "DIR", default_value = DEFAULT_DATA)]
+    data: PathBuf,
+    /// How long an agent may be silent before its work goes elsewhere [default: 60s]
+    #[arg(long, value_name = "DURATION", value_parser = humantime::parse_duration)]
+    lease_timeout: Option<Duration>,
+    /// The most bytes of artifacts to keep [default: 50GiB]
+    #[arg(long, value_name = "SIZE", value_parser = parse_size)]
+    artifact_cache: Option<u64>,
+}
+
+impl Serve {
+    pub(super) async fn run(self, global: &Global) -> Result<u8> {
+        let default = Limits::default();
+        let limits = Limits {
+            lease: self.lease_timeout.unwrap_or(default.lease),
+            artifact_bytes: self.artifact_cache.unwrap_or(default.artifact_bytes),
+        };
+        let sensible = Duration::from_secs(1)..=Duration::from_secs(24 * 3600);
+        ensure!(sensible.contains(&limits.lease), "--lease-timeout must be between 1s and 24h");
+        let mut interrupts = Interrupts::new()?;
+        let coordinator = Coordinator::open(&self.data, global.config()?, limits)?;
+        let mut server = Server::start(coordinator, self.listen)?;
+        tracing::info!(url = server.url, "listening");
+        tokio::select! {
+            failure = server.failure() => failure?,
+            () = interrupts.next() => tracing::info!("stopping; unfinished runs resume at the next start"),
+        }
+        Ok(exit::OK)
+    }
+}

@@ -1,0 +1,285 @@
+//! The one thread that owns the scheduler and writes the database.
+//!
+//! Requests that arrive together share one transaction, and none is answered before it commits. If
+//! it cannot commit, all of them fail and the scheduler is read back from the database, so memory
+//! never holds what the disk does not.
+
+use std::{
+    collections::HashMap,
+    sync::{Arc, mpsc},
+    time::{Duration, Instant, SystemTime},
+};
+
+use anyhow::{Context, Result, anyhow};
+use primfleet_analysis::model::Policy;
+use primfleet_proto::{Built, Lease, journal::Spec};
+use primfleet_suites::config::Config;
+use rand::SeedableRng;
+use rand_chacha::ChaCha8Rng;
+use tokio::sync::{Notify, oneshot};
+
+use crate::{
+    artifacts::Artifacts,
+    scheduler::{Environment, Millis, RunId, Scheduler, Settings},
+    store::Store,
+};
+
+const TICK: Duration = Duration::from_millis(250);
+/// How long a transaction goes on taking requests.
+const BATCH: Duration = Duration::from_millis(10);
+
+/// What the scheduler may look up.
+pub struct Surroundings {
+    pub store: Store,
+    pub config: Arc<Config>,
+    pub artifacts: Arc<Artifacts>,
+}
+
+impl Environment for Surroundings {
+    fn cached_build(&self, key: &str) -> Option<Built> {
+        let built =
+            self.store.build(key).inspect_err(|error| tracing::warn!("{error:#}")).ok()??;
+        self.artifacts.touch(&built.artifact).then_some(built)
+    }
+
+    fn policy(&self, suite: &str, case: &str) -> Policy {
+        let set = self.config.suites.get(suite).map(|suite| suite.policy(case)).unwrap_or_default();
+        let default = Policy::default();
+        Policy {
+            resolution: set.resolution.unwrap_or(default.resolution),
+            smallest_effect: set.smallest_effect.unwrap_or(default.smallest_effect),
+            max_rounds: set.max_rounds,
+        }
+    }
+
+    fn starts_agents(&self, arch: &str) -> bool {
+        self.config.slurm.contains_key(arch)
+    }
+}
+
+/// What a request works on.
+pub struct Core {
+    pub scheduler: Scheduler,
+    pub outside: Surroundings,
+    /// Idle devices, by agent and device, whose request for work is still open.
+    waiting: HashMap<(String, String), oneshot::Sender<Lease>>,
+    /// Those that have not been offered the work there is.
+    newly_waiting: Vec<(String, String)>,
+}
+
+impl Core {
+    pub fn store(&self) -> &Store {
+        &self.outside.store
+    }
+
+    /// Stores and queues a run, in the request's transaction.
+    pub fn submit(&mut self, spec: Spec) -> Result<RunId> {
+        let id = self.store().insert_run(&spec)?;
+        tracing::info!(run = id, commit = spec.head_commit, archs = ?spec.archs, "run submitted");
+        self.scheduler.submit(id, spec);
+        Ok(id)
+    }
+
+    /// The receiver gets a lease once it is stored. Dropping the receiver ends the wait.
+    pub fn wait_for_work(&mut self, agent: String, device: String) -> oneshot::Receiver<Lease> {
+        let (sender, receiver) = oneshot::channel();
+        self.newly_waiting.push((agent.clone(), device.clone()));
+        self.waiting.insert((agent, device), sender);
+        receiver
+    }
+
+    /// Returns whether there was anything to write.
+    fn write_records(&mut self) -> Result<bool> {
+        let records = self.scheduler.take_records();
+        records.iter().try_for_each(|record| self.store().write(record))?;
+        Ok(!records.is_empty())
+    }
+
+    fn offer_work(&mut self, to_all: bool, replies: &mut Vec<Reply>) -> Result<()> {
+        let mut devices = std::mem::take(&mut self.newly_waiting);
+        if to_all {
+            self.waiting.retain(|_, sender| !sender.is_closed());
+            devices = self.waiting.keys().cloned().collect();
+        }
+        let started = Instant::now();
+        while let Some(key) = devices.pop() {
+            if self.waiting.get(&key).is_some_and(|sender| !sender.is_closed())
+                && let Some(lease) = self.scheduler.acquire(&key.0, &key.1, &self.outside)
+                && let Some(sender) = self.waiting.remove(&key)
+            {
+                replies.push(Box::new(move |failure| {
+                    // A lease that nobody receives is never renewed, and expires.
+                    if failure.is_none() {
+                        let _ = sender.send(lease);
+                    }
+                }));
+                if started.elapsed() > BATCH {
+                    break;
+                }
+            }
+        }
+        self.newly_waiting = devices;
+        self.write_records().map(drop)
+    }
+}
+
+/// Answers a request, given why its transaction failed, if it did.
+type Reply = Box<dyn FnOnce(Option<&anyhow::Error>) + Send>;
+/// Returns its reply, and any failure of the database.
+type Request = Box<dyn FnOnce(&mut Core) -> (Reply, Result<()>) + Send>;
+
+#[derive(Clone)]
+pub struct Dispatcher {
+    requests: mpsc::Sender<Request>,
+    /// Signalled while some run has ended and awaits its report.
+    pub ended: Arc<Notify>,
+}
+
+impl Dispatcher {
+    /// The thread ends when the last handle is dropped.
+    pub fn start(settings: Settings, outside: Surroundings) -> Result<Dispatcher> {
+        let clock = Clock::new();
+        let scheduler = load(settings, &outside.store, clock.now())?;
+        let core = Core { scheduler, outside, waiting: HashMap::new(), newly_waiting: Vec::new() };
+        let (requests, inbox) = mpsc::channel();
+        let ended = Arc::new(Notify::new());
+        let mut worker = Worker {
+            core,
+            settings,
+            clock,
+            inbox,
+            ended: ended.clone(),
+            last_tick: Instant::now(),
+        };
+        std::thread::Builder::new().name("dispatcher".into()).spawn(move || {
+            // Nothing works without this thread, and a restart resumes from the journal.
+            if std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| worker.run())).is_err() {
+                std::process::abort();
+            }
+        })?;
+        Ok(Dispatcher { requests, ended })
+    }
+
+    /// Runs `work` on the dispatcher's thread, and returns once its changes are on disk. It must be
+    /// quick: everything else waits for it.
+    pub async fn call<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&mut Core) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        let (sender, receiver) = oneshot::channel();
+        let request: Request = Box::new(move |core| {
+            let answer = work(core);
+            let database = match &answer {
+                Err(error) if error.is::<rusqlite::Error>() => Err(anyhow!("{error:#}")),
+                _ => Ok(()),
+            };
+            let reply: Reply = Box::new(move |failure| {
+                let _ = sender.send(failure.map_or(answer, |failure| Err(anyhow!("{failure:#}"))));
+            });
+            (reply, database)
+        });
+        self.requests.send(request).ok().context("the coordinator is stopping")?;
+        receiver.await.context("the coordinator is stopping")?
+    }
+}
+
+struct Worker {
+    core: Core,
+    settings: Settings,
+    clock: Clock,
+    inbox: mpsc::Receiver<Request>,
+    ended: Arc<Notify>,
+    last_tick: Instant,
+}
+
+impl Worker {
+    fn run(&mut self) {
+        loop {
+            let patience = if self.core.newly_waiting.is_empty() { TICK } else { Duration::ZERO };
+            let first = match self.inbox.recv_timeout(patience) {
+                Err(mpsc::RecvTimeoutError::Disconnected) => return,
+                first => first.ok(),
+            };
+            let mut replies = Vec::new();
+            let outcome = self
+                .transact(first, &mut replies)
+                .context("the coordinator cannot write its database");
+            replies.into_iter().for_each(|reply| reply(outcome.as_ref().err()));
+            if let Err(error) = outcome {
+                tracing::error!("{error:#}");
+                self.recover();
+            }
+            if self.core.scheduler.ended().next().is_some() {
+                self.ended.notify_one();
+            }
+        }
+    }
+
+    fn transact(&mut self, mut next: Option<Request>, replies: &mut Vec<Reply>) -> Result<()> {
+        let core = &mut self.core;
+        let started = Instant::now();
+        let mut changed = false;
+        core.scheduler.set_time(self.clock.now());
+        core.store().execute("BEGIN", [])?;
+        let written = core.store().sql().total_changes();
+        while let Some(request) = next {
+            let (reply, database) = request(core);
+            replies.push(reply);
+            database?;
+            changed |= core.write_records()?;
+            next = (started.elapsed() < BATCH).then(|| self.inbox.try_recv().ok()).flatten();
+        }
+        if self.last_tick.elapsed() >= TICK {
+            self.last_tick = started;
+            core.scheduler.tick(&core.outside);
+            changed = true;
+        }
+        core.offer_work(changed || core.store().sql().total_changes() != written, replies)?;
+        core.store().execute("COMMIT", []).map(drop)
+    }
+
+    fn recover(&mut self) {
+        // SQLite has already rolled back after some errors, and then refuses to do it again.
+        let _ = self.core.store().execute("ROLLBACK", []);
+        loop {
+            match load(self.settings, self.core.store(), self.clock.now()) {
+                Ok(scheduler) => return self.core.scheduler = scheduler,
+                Err(error) => {
+                    tracing::error!("the coordinator cannot read its database: {error:#}")
+                }
+            }
+            std::thread::sleep(Duration::from_secs(1));
+        }
+    }
+}
+
+fn load(settings: Settings, store: &Store, now: Millis) -> Result<Scheduler> {
+    let rng = ChaCha8Rng::from_os_rng();
+    Ok(Scheduler::restore(
+        settings,
+        rng,
+        now,
+        store.agents()?,
+        store.devices()?,
+        store.unfinished_runs()?,
+    ))
+}
+
+/// Unix time that never jumps, so that setting the system's clock expires no lease.
+struct Clock {
+    epoch: Duration,
+    started: Instant,
+}
+
+impl Clock {
+    fn new() -> Clock {
+        Clock {
+            epoch: SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default(),
+            started: Instant::now(),
+        }
+    }
+
+    fn now(&self) -> Millis {
+        (self.epoch + self.started.elapsed()).as_millis() as Millis
+    }
+}

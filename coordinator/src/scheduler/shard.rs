@@ -1,0 +1,85 @@
+//! Cuts the next shard for a device.
+//!
+//! Shards are cut on demand, large while much is left and smaller towards the end of a wave, so
+//! that devices finish together. A device gets the cases that it ran before, where it can: a case's
+//! first invocation on a device pays for compilation and verification.
+
+use primfleet_proto::Device;
+
+use super::lane::{CaseState, Lane, Round};
+
+/// The longest that a shard should take, in seconds. It bounds how long urgent work waits, and how
+/// much a fault loses.
+const LONGEST_SHARD: f64 = 60.0;
+/// Keeps a shard's results well inside one message.
+const MOST_CASES: usize = 1000;
+
+/// A device that can take a platform's work, with its host name.
+pub type Peer<'a> = (&'a str, &'a Device);
+
+/// Returns cases, ascending, and the round of each. `peers` includes `me`.
+pub fn cut(lane: &Lane, me: Peer, peers: &[Peer]) -> Vec<(usize, usize)> {
+    let (mut own, mut unclaimed, mut others) = (Vec::new(), Vec::new(), Vec::new());
+    let (mut one_round, mut all_rounds) = (0.0, 0.0);
+    for &case in &lane.wave {
+        let state = &lane.cases[case];
+        let Some(round) = state.rounds.iter().position(|round| matches!(round, Round::Waiting))
+        else {
+            continue;
+        };
+        let cost = lane.costs.of(case);
+        one_round += cost;
+        all_rounds += cost * state.count(|round| matches!(round, Round::Waiting)) as f64;
+        if may_run(state, me, peers) {
+            let group = match state.home.as_str() {
+                "" => &mut unclaimed,
+                home if home == me.1.id => &mut own,
+                _ => &mut others,
+            };
+            group.push((case, round, cost));
+        }
+    }
+
+    let floor = lane.costs.shard_floor();
+    let budget = match peers.len() {
+        0 | 1 => LONGEST_SHARD,
+        n => (f64::min(one_round, all_rounds / 2.0) / n as f64).clamp(floor, LONGEST_SHARD),
+    };
+    let (mut shard, mut spent) = (Vec::new(), 0.0);
+    let mut take = |group: Vec<(usize, usize, f64)>| {
+        for (case, round, cost) in group {
+            // The margin keeps rounding from leaving the last case of an even share behind.
+            if shard.is_empty() || (spent + cost <= budget * 1.001 && shard.len() < MOST_CASES) {
+                shard.push((case, round));
+                spent += cost;
+            }
+        }
+        spent
+    };
+    take(own);
+    if take(unclaimed) <= floor {
+        take(others);
+    }
+    shard.sort_unstable();
+    shard
+}
+
+/// A case under suspicion runs one round at a time, away from where it failed.
+fn may_run(state: &CaseState, me: Peer, peers: &[Peer]) -> bool {
+    let in_doubt = state.suspicions.iter().any(|suspicion| !suspicion.cleared);
+    let busy = in_doubt && state.count(|round| matches!(round, Round::Leased)) > 0;
+    !busy && is_second_opinion(state, me, peers)
+}
+
+/// Whether no available device is further than this one from where the case has failed: another
+/// node is best, then another device, and on a platform of one device that device will do.
+pub fn is_second_opinion(state: &CaseState, me: Peer, peers: &[Peer]) -> bool {
+    let distance = |(hostname, device): Peer| {
+        let sites = || state.suspicions.iter().map(|suspicion| &suspicion.site);
+        (
+            sites().all(|site| site.hostname != hostname),
+            sites().all(|site| site.device.id != device.id),
+        )
+    };
+    state.suspicions.is_empty() || peers.iter().all(|&peer| distance(peer) <= distance(me))
+}

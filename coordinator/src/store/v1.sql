@@ -1,0 +1,31 @@
+-- Each BLOB is a message of proto/primfleet/journal/journal.proto or proto/primfleet/v1.
+
+CREATE TABLE runs (
+    id     INTEGER PRIMARY KEY AUTOINCREMENT,
+    spec   BLOB NOT NULL, -- Spec
+    status BLOB           -- RunStatus, once the run's parquet files are written
+) STRICT;
+
+-- The journals of unfinished runs.
+CREATE TABLE facts (
+    id   INTEGER PRIMARY KEY,
+    run  INTEGER NOT NULL REFERENCES runs,
+    fact BLOB NOT NULL -- Fact
+) STRICT;
+CREATE INDEX facts_by_run ON facts (run);
+
+CREATE TABLE builds (
+    key      TEXT PRIMARY KEY,
+    artifact TEXT NOT NULL,
+    built    BLOB NOT NULL -- Built
+) STRICT;
+
+CREATE TABLE agents (
+    id     TEXT PRIMARY KEY,
+    record BLOB NOT NULL -- AgentRecord
+) STRICT;
+
+CREATE TABLE devices (
+    id     TEXT PRIMARY KEY,
+    record BLOB NOT NULL -- DeviceRecord
+) STRICT;
