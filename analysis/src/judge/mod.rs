@@ -42,7 +42,11 @@ pub(crate) fn verdicts(data: &RunData) -> Vec<VerdictRow> {
         }
     }
     for (case, row) in cases.iter().zip(&mut rows) {
-        row.reason.extend(reason::remarks(case).into_iter().map(|remark| format!("; {remark}")));
+        row.reason.extend(
+            reason::remarks(case, data.info.pairing)
+                .into_iter()
+                .map(|remark| format!("; {remark}")),
+        );
     }
     rows
 }
@@ -67,7 +71,7 @@ fn findings(cases: &[&Case], pairing: Pairing, share: f64) -> Vec<Finding> {
                 .map(|case| Evidence { policy: case.planned.policy, rounds: &case.pairs });
             rule::decide(&evidence.collect::<Vec<_>>(), share)
         }
-        // Files may hold a case in no common round, or in more invocations on one side.
+        // The two sides' files may hold a case in no common round.
         Pairing::Files => (cases.iter())
             .map(|case| match case.pairs.len() {
                 0 => test(case).unpaired(&case.base.times, &case.head.times),

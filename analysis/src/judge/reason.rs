@@ -135,6 +135,10 @@ pub(super) fn timed(finding: &Finding, case: &Case, pairing: Pairing, rounds: u3
             format!("a change of {resolution} is ruled out by {evidence}, though it may be {size}")
         }
         Verdict::Unchanged => format!("a change of {resolution} is ruled out by {evidence}"),
+        _ if (policy.resolution..policy.smallest_effect).contains(&change.abs()) => format!(
+            "seems {size} in {evidence}, which is past the resolution but under the smallest effect: \
+             a lower smallest_effect, or a higher resolution, would settle it"
+        ),
         _ => {
             let doubt = if finding.suspect {
                 format!("seems {size} in {evidence}, which is not significant over the whole run")
@@ -212,7 +216,7 @@ fn throttled(case: &Case) -> Throttled {
 }
 
 /// What else a reader should know, whatever the verdict.
-pub(super) fn remarks(case: &Case) -> Vec<String> {
+pub(super) fn remarks(case: &Case, pairing: Pairing) -> Vec<String> {
     let Throttled { only_base, only_head, both } = throttled(case);
     let conditions = [
         ("only head was throttled", only_head),
@@ -223,6 +227,12 @@ pub(super) fn remarks(case: &Case) -> Vec<String> {
     let mut remarks: Vec<String> = (conditions.into_iter().filter(|(_, rounds)| *rounds > 0))
         .map(|(what, rounds)| format!("{what} in {}", counted(rounds, "round")))
         .collect();
+
+    let alone = (case.base.times.len() + case.head.times.len()) - 2 * case.pairs.len();
+    if pairing == Pairing::Files && !case.pairs.is_empty() && alone > 0 {
+        remarks
+            .push(format!("the test leaves out {} with no partner", counted(alone, "invocation")));
+    }
 
     let passed_since = |m: &Measurement| {
         let side = if m.side == Side::Base { &case.base } else { &case.head };

@@ -4,8 +4,10 @@
 //! two times is called head. So each log ratio is as likely to have had the other sign, whatever
 //! the noise, the drift or the timer.
 
-/// Sizes above this quantile count as that size, so that a wild round is one vote among many.
-const CLIPPED_ABOVE: f64 = 0.85;
+/// Sizes are clipped at this quantile, or at this many medians if that is less, so that a wild round
+/// is one vote among many.
+const CLIP_QUANTILE: f64 = 0.85;
+const CLIP_MEDIANS: f64 = 2.5;
 /// Sizes are rounded up to this many steps. That loses little power, and no exactness.
 const STEPS: f64 = 32.0;
 
@@ -13,9 +15,8 @@ const STEPS: f64 = 32.0;
 pub(super) fn chance(ratios: &[f64]) -> f64 {
     let mut sizes: Vec<f64> = ratios.iter().map(|d| d.abs()).filter(|&size| size > 0.0).collect();
     sizes.sort_by(f64::total_cmp);
-    let Some(&clip) = sizes.get((CLIPPED_ABOVE * (sizes.len() as f64 - 1.0)) as usize) else {
-        return 1.0;
-    };
+    let Some(last) = sizes.len().checked_sub(1) else { return 1.0 };
+    let clip = sizes[(CLIP_QUANTILE * last as f64) as usize].min(CLIP_MEDIANS * sizes[last / 2]);
     let score = |size: f64| (STEPS * (size / clip).min(1.0)).ceil() as usize;
     let against: usize = ratios.iter().filter(|&&d| d < 0.0).map(|d| score(-d)).sum();
 

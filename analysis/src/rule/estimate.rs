@@ -85,7 +85,7 @@ impl Look {
         static TABLE: OnceLock<[[OnceLock<f64>; MOST_FREEDOM]; 3]> = OnceLock::new();
         let chance = match self {
             Look::Early => 0.0115,
-            Look::Late => 0.002,
+            Look::Late => 0.001,
             Look::Only => 0.025,
         };
         let table = TABLE.get_or_init(|| array::from_fn(|_| array::from_fn(|_| OnceLock::new())));

@@ -124,6 +124,14 @@ fn a_large_change_takes_two_waves() {
 }
 
 #[test]
+fn wild_rounds_do_not_hide_a_small_slowdown() {
+    let wild: Noise =
+        |random, _| 0.003 * normal(random) + if random.random_bool(0.1) { 0.3 } else { 0.0 };
+    let tally = tally(10, 20, wild, 0.02);
+    assert!(ratio(tally.found, tally.planted) >= 0.8, "{}", tally.found);
+}
+
+#[test]
 fn the_policy_says_what_counts() {
     let verdict = |policy, change| {
         run(3, 1, policy, |random, _| 0.0005 * normal(random), |_| change).findings[0].verdict

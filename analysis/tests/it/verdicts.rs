@@ -63,6 +63,13 @@ fn a_timed_case_has_its_figures() {
 }
 
 #[test]
+fn a_change_between_the_thresholds_names_them() {
+    let mut data = one_case(0.05);
+    data.cases[0].policy.smallest_effect = 0.1;
+    check(data, Verdict::Inconclusive, "a lower smallest_effect, or a higher resolution");
+}
+
+#[test]
 fn statuses_go_before_times() {
     for status in [Status::Wrong, Status::Failed, Status::Crashed, Status::Hung] {
         let at = |data, side| edited(data, side, ending(status));
@@ -166,6 +173,13 @@ fn files_are_judged_by_an_allowance_until_they_show_their_noise() {
     }
     check(files(5, 0.06), Verdict::Regressed, "slower in 5 rounds");
     check(files(5, 0.0), Verdict::Unchanged, "ruled out");
+
+    let mut uneven = files(5, 0.2);
+    uneven.measurements.retain(|m| m.side == Side::Head || m.round < 3);
+    assert_eq!(
+        check(uneven, Verdict::Regressed, "leaves out 2 invocations with no partner").rounds,
+        3
+    );
 }
 
 #[test]
