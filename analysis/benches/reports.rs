@@ -4,7 +4,7 @@
 
 use std::{error::Error, fs, hint::black_box, time::Instant};
 
-use primfleet_analysis::{Analysis, Verdict, synthetic::SyntheticRun};
+use primfleet_analysis::{Analysis, Verdict, report, synthetic::SyntheticRun};
 
 const REPEATS: usize = 3;
 
@@ -34,6 +34,7 @@ fn main() -> Result<(), Box<dyn Error>> {
         let analysis = timed("verdicts", || Analysis::of(data));
         timed("write parquet", || analysis.write_parquet(dir.path()))?;
         let stored = timed("read parquet", || Analysis::read_parquet(dir.path()))?;
+        timed("reports", || report::write(&stored, dir.path()))?;
         timed("table and JSON", || black_box((stored.table(), stored.to_json().to_string())));
         println!("all {:.2} s", start.elapsed().as_secs_f64());
         assert!(stored == analysis && stored.count(Verdict::Regressed) > 0);

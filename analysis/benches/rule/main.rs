@@ -2,6 +2,7 @@
 //!
 //! `cargo bench -p primfleet-analysis --bench rule -- [replay|matrix] [RECORDING.csv.gz]`
 
+mod files;
 mod matrix;
 mod peers;
 mod recording;

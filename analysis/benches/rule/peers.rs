@@ -1,10 +1,12 @@
-//! Other systems' default rules, written from their documentation.
+//! The rules that ours is set beside. Other systems' are written from their documentation.
 
 use primfleet_analysis::rule::invocation_time;
 use statrs::{
     distribution::{ContinuousCDF, Normal, StudentsT},
     statistics::{Data, OrderStatistics, Statistics},
 };
+
+use crate::files;
 
 /// One case's samples, by invocation. The nth invocations of the sides form a round.
 pub struct Sides {
@@ -15,7 +17,10 @@ pub struct Sides {
 /// For each case: whether it is called slower, and the rounds that this took.
 type Rule = fn(&[Sides]) -> Vec<(bool, usize)>;
 
-pub const RULES: [(&str, Rule); 6] = [
+pub const RULES: [(&str, Rule); 9] = [
+    ("primfleet, one file a side", |cases| files::compare(cases, 1)),
+    ("primfleet, 3 files a side", |cases| files::compare(cases, 3)),
+    ("primfleet, 10 files a side", |cases| files::compare(cases, 10)),
     ("rocPRIM's CI: worse by 2%", |cases| each(cases, 1, worse_by_two_percent)),
     ("NVBench legacy", |cases| each(cases, 1, beyond_the_smaller_deviation)),
     ("Google Benchmark's U test", |cases| each(cases, 5, mann_whitney)),

@@ -88,7 +88,7 @@ pub fn report(recording: &Recording) -> Missed {
         row(name, theirs.each_ref().map(|tallies| tallies[index]));
     }
     println!(
-        "Replay of {} cases: {RUNS} runs for each figure, {PEER_RUNS} for the peers'\n\n{table}\n\n{remarks}",
+        "Replay of {} cases: {RUNS} runs for each figure, {PEER_RUNS} for files and peers\n\n{table}\n\n{remarks}",
         times.len()
     );
     misses

@@ -23,10 +23,19 @@ pub(crate) struct Test {
 }
 
 impl Test {
+    /// Files may have been made in turns, or one side after the other. The paired test suits the first
+    /// and Welch's, with twice the degrees of freedom, the second, so each gets half of the level.
     pub fn paired(&self, rounds: &[Pair]) -> Finding {
         let ratios: Vec<f64> = rounds.iter().map(Pair::log_ratio).collect();
         let Some(range) = extremes(&ratios) else { return Finding::open(None) };
-        self.either(Estimate::of_rounds(rounds), 0.0, median(ratios), range)
+        let (base_ns, head_ns): (Vec<f64>, Vec<f64>) =
+            rounds.iter().map(|pair| (pair.base_ns, pair.head_ns)).unzip();
+        let estimates = [Estimate::of_rounds(rounds), Estimate::of_sides(&base_ns, &head_ns)];
+        let measured = estimates
+            .iter()
+            .flatten()
+            .map(|estimate| self.by_student(estimate, 0.0, self.level / 2.0));
+        first_change(measured.chain([self.by_allowance(median(ratios), range)]))
     }
 
     pub fn unpaired(&self, base_ns: &[f64], head_ns: &[f64]) -> Finding {
@@ -35,25 +44,16 @@ impl Test {
         };
         let centre = (median(head_ns.iter().copied()) / median(base_ns.iter().copied())).ln();
         let range = ((head.0 / base.1).ln(), (head.1 / base.0).ln());
-        self.either(Estimate::of_sides(base_ns, head_ns), DRIFT.ln_1p(), centre, range)
+        let estimate = Estimate::of_sides(base_ns, head_ns);
+        let measured =
+            estimate.iter().map(|estimate| self.by_student(estimate, DRIFT.ln_1p(), self.level));
+        first_change(measured.chain([self.by_allowance(centre, range)]))
     }
 
-    /// Student's t can say little with two or three invocations a side, so a change that the
-    /// allowance finds stands too. Otherwise more invocations could find less than one does.
-    fn either(
-        &self,
-        estimate: Option<Estimate>,
-        margin: f64,
-        centre: f64,
-        range: (f64, f64),
-    ) -> Finding {
-        let allowed = self.by_allowance(centre, range);
-        let Some(estimate) = estimate else { return allowed };
-        let significant = || estimate.tail_beyond(margin) <= self.level;
-        let measured = Finding::of(&estimate, Look::Only, self.policy, Basis::Student, significant);
-        let changed =
-            |finding: &Finding| matches!(finding.verdict, Verdict::Regressed | Verdict::Improved);
-        if changed(&allowed) && !changed(&measured) { allowed } else { measured }
+    fn by_student(&self, estimate: &Estimate, margin: f64, level: f64) -> Finding {
+        Finding::of(estimate, Look::Only, self.policy, Basis::Student, || {
+            estimate.tail_beyond(margin) <= level
+        })
     }
 
     /// Invocations that disagree widen the allowance by half of their range.
@@ -68,6 +68,14 @@ impl Test {
             ..Finding::open(Some(change))
         }
     }
+}
+
+/// The first finding of a change, or else the first of all. Student's t can say little with two or
+/// three invocations a side: without the allowance after it, they would find less than one does.
+fn first_change(mut findings: impl Iterator<Item = Finding> + Clone) -> Finding {
+    let changed =
+        |finding: &Finding| matches!(finding.verdict, Verdict::Regressed | Verdict::Improved);
+    findings.clone().find(changed).or_else(|| findings.next()).unwrap_or(Finding::open(None))
 }
 
 fn extremes(values: &[f64]) -> Option<(f64, f64)> {
