@@ -211,7 +211,11 @@ impl SyntheticRun {
 }
 
 fn parameters(id: &str) -> BTreeMap<String, String> {
-    let fields = id.split_once('/').map_or("", |(_, fields)| fields).split([',', '{', '}']);
+    let fields = id
+        .split_once('/')
+        .map_or("", |(_, fields)| fields)
+        .split(", ")
+        .flat_map(|field| field.split(['{', '}']));
     let pairs = fields
         .filter_map(|field| field.split_once(':'))
         .map(|(name, value)| (name.trim(), value.trim()));
