@@ -21,7 +21,7 @@ use crate::{
     family::{Case, Input, Reused, Setup},
     gpu::{self, Launch},
     runner::{
-        Job, Station, Timer,
+        Job, Order, Station, Timer,
         folders::Folders,
         outcome::{Failure, guarded},
         plan::{PLANNING_SIZE, Plan},
@@ -157,7 +157,7 @@ fn launch(Station { client, .. }: &Station, timer: &Timer, job: &Job) -> Result<
     let (size, seed, reused) = (job.size.min(PLANNING_SIZE), job.seed, &Reused::new(0));
     let setup = Setup { client, size, seed, input: Input::Timed, config: &job.config, reused };
     let workload = job.case.prepare(&setup)?;
-    timer.queue(1, &|| workload.launch(client))?;
+    timer.queue(Order::ONE, &|| workload.launch(client))?;
     gpu::wait(client)?;
     let missed = client.info().compiled_on_launch.swap(0, Ordering::Relaxed);
     ensure!(missed == 0, "cubecl did not find {missed} of its kernels in the cache");

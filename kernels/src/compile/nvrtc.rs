@@ -31,6 +31,8 @@ pub fn compile(source: &str, target: &str) -> Result<Object> {
         format!("--include-path={}", install::include_path().display()),
         format!("--include-path={}", install::cccl_include_path().display()),
         "--ptxas-options=-v".to_owned(),
+        // cubecl's code draws many, which would crowd an error out of its message.
+        "--disable-warnings".to_owned(),
     ];
     let source = CString::new(source)?;
     let program = result::create_program(&source, None)?;

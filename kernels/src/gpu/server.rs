@@ -1,7 +1,7 @@
 //! The server behind a [`Client`](super::Client): it passes work on, and catches what goes wrong.
 
 use std::{
-    collections::HashMap,
+    collections::{HashMap, VecDeque},
     fmt,
     panic::{AssertUnwindSafe, catch_unwind},
     sync::Arc,
@@ -60,6 +60,12 @@ pub struct Arguments {
     pub mode: ExecutionMode,
 }
 
+/// A kernel's time moves by a few percent with where its scratch buffers lie. A pool would give
+/// each launch the same place, chosen by whatever ran before, and the case would keep that bias in
+/// every round. So the latest small buffers are not reused, and samples average over many places.
+const SET_ASIDE: usize = 48;
+const SMALL_BYTES: u64 = 4 << 20;
+
 type Open = Box<dyn FnOnce() -> Box<dyn Backing> + Send>;
 
 pub struct Server {
@@ -68,6 +74,7 @@ pub struct Server {
     /// A stream's first error since it was last waited for. Until then its work is skipped, as
     /// that work may name a buffer that was never allocated.
     errors: HashMap<StreamId, ServerError>,
+    set_aside: VecDeque<ManagedMemoryHandle>,
 }
 
 impl Server {
@@ -78,6 +85,7 @@ impl Server {
             backing: std::cell::LazyCell::new(open),
             utilities: Arc::new(utilities),
             errors: HashMap::new(),
+            set_aside: VecDeque::new(),
         }
     }
 
@@ -124,6 +132,10 @@ impl ComputeServer for Server {
     fn initialize_memory(&mut self, memory: ManagedMemoryHandle, size: u64, stream: StreamId) {
         if self.errors.contains_key(&stream) {
             return;
+        }
+        if size <= SMALL_BYTES {
+            self.set_aside.truncate(SET_ASIDE - 1);
+            self.set_aside.push_front(memory.clone());
         }
         // The back ends panic when memory runs out, which may only be because their pools hold it.
         let first = self.attempt(|backing| backing.allocate(memory.clone(), size, stream));

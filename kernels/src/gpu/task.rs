@@ -2,7 +2,7 @@
 
 use std::{
     fmt,
-    sync::{Arc, atomic::Ordering},
+    sync::{Arc, Mutex, PoisonError, atomic::Ordering},
 };
 
 use cubecl::{
@@ -61,6 +61,9 @@ pub fn compile<C: Compiler>(
 ) -> Result<CompiledKernel<C>, CompilationError> {
     let deferred = task.compile(&mut Deferred, &(), mode, task.address_type())?;
     let Definition(definition) = deferred.repr.expect("every task keeps its definition");
+    // cubecl's C++ compilers number their temporaries from one global counter, and each resets it.
+    static ONE_AT_A_TIME: Mutex<()> = Mutex::new(());
+    let _turn = ONE_AT_A_TIME.lock().unwrap_or_else(PoisonError::into_inner);
     let repr = compiler.compile(definition, options, mode, task.address_type())?;
     Ok(CompiledKernel {
         entrypoint_name: deferred.entrypoint_name,

@@ -19,7 +19,7 @@ use crate::{
 };
 pub(crate) use session::{Method, Session};
 pub(crate) use station::Station;
-pub(crate) use timer::Timer;
+pub(crate) use timer::{Order, Timer};
 pub use tuning::Tuning;
 
 /// The version of the timing method and of the inputs. Raise it with any change that moves times

@@ -9,7 +9,7 @@ use rayon::prelude::*;
 use super::{
     Job,
     outcome::{Failure, guarded},
-    timer::Timer,
+    timer::{Order, Timer},
 };
 use crate::{
     compile::Compiler,
@@ -54,7 +54,7 @@ impl Plan {
         plan.copy = plan.add(recorder.take()?)[0];
         memory::repeat(client, &first, &second);
         memory::checksums(client, &[&first])?;
-        Timer::new(client, device, false).queue(1, &|| Ok(()))?;
+        Timer::new(client, device, false).queue(Order::ONE, &|| Ok(()))?;
         plan.runner = plan.add(recorder.take()?);
         plan.runner.push(plan.copy);
 

@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 
-use super::timer::{Batch, LARGEST_BATCH};
+use super::timer::{Batch, LARGEST_BATCH, Order};
 
 /// Sampling stops when the median's 95% interval is within this share of it.
 const PRECISION: f64 = 0.004;
@@ -22,13 +22,16 @@ pub struct Samples {
 }
 
 /// Warms up with one launch, then takes batches until there are [`enough`] samples.
-pub fn sample(mut batch: impl FnMut(usize) -> Result<Batch>) -> Result<Samples> {
-    let warm_up = batch(1)?;
+pub fn sample(mut batch: impl FnMut(Order) -> Result<Batch>) -> Result<Samples> {
+    let warm_up = batch(Order::ONE)?;
     let guess = warm_up.samples.iter().chain(&warm_up.exposed).sum::<f64>();
     let mut samples = Samples { times_ns: Vec::new(), exposed: false };
-    let mut fruitless = 0;
+    let (mut fruitless, mut hold) = (0, 0);
     while !enough(&samples.times_ns) {
-        let batch = batch(next_batch(&samples.times_ns, guess))?;
+        let batch = batch(Order { count: next_batch(&samples.times_ns, guess), hold })?;
+        if !batch.exposed.is_empty() {
+            hold += 2;
+        }
         fruitless = if batch.samples.is_empty() { fruitless + 1 } else { 0 };
         samples.exposed |= fruitless >= PATIENCE;
         samples.times_ns.extend(batch.samples);
@@ -91,8 +94,9 @@ mod tests {
         let mut random = ChaCha8Rng::seed_from_u64(seed);
         let mut draw =
             || time_ns * (1.0 + noise * (0..12).map(|_| random.random::<f64>() - 0.5).sum::<f64>());
-        let batch =
-            |count| Ok(Batch { samples: (0..count).map(|_| draw()).collect(), exposed: vec![] });
+        let batch = |Order { count, .. }| {
+            Ok(Batch { samples: (0..count).map(|_| draw()).collect(), exposed: vec![] })
+        };
         sample(batch).unwrap().times_ns
     }
 
@@ -117,13 +121,16 @@ mod tests {
 
     #[test]
     fn exposed_launches_count_only_when_none_can_be_hidden() {
-        let mixed = sample(|count| Ok(Batch { samples: vec![1e6; count], exposed: vec![9e6] }));
+        let mixed = sample(|Order { count, .. }| {
+            Ok(Batch { samples: vec![1e6; count], exposed: vec![9e6] })
+        });
         assert_eq!(
             format!("{:?}", mixed.unwrap()),
             "Samples { times_ns: [1000000.0, 1000000.0], exposed: false }"
         );
         let never =
-            sample(|count| Ok(Batch { samples: vec![], exposed: vec![9e6; count] })).unwrap();
+            sample(|Order { count, .. }| Ok(Batch { samples: vec![], exposed: vec![9e6; count] }))
+                .unwrap();
         assert!(never.exposed && never.times_ns == [9e6, 9e6]);
     }
 }

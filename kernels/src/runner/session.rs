@@ -13,7 +13,7 @@ use super::{
     Job, METHOD, Station,
     outcome::{Failure, guarded, is_out_of_memory},
     sampling::{Samples, median, sample},
-    timer::{LARGEST_BATCH, Timer},
+    timer::{LARGEST_BATCH, Order, Timer},
     verify::{self, Verified},
 };
 use crate::{
@@ -179,9 +179,9 @@ impl Session {
             workload.launch(client)?;
             return gpu::wait(client).map(|()| Samples { times_ns: Vec::new(), exposed: false });
         }
-        sample(|count| {
+        sample(|order| {
             verify::poison(client, workload);
-            self.timer.batch(count, &|| workload.launch(client))
+            self.timer.batch(order, &|| workload.launch(client))
         })
     }
 
@@ -216,9 +216,9 @@ impl Session {
         };
         let start = Instant::now();
         while self.copies.is_empty() && start.elapsed() < DEVICE_WARM_UP {
-            self.timer.batch(LARGEST_BATCH / 2, &copy)?;
+            self.timer.batch(Order { count: LARGEST_BATCH, hold: 0 }, &copy)?;
         }
-        let time_ns = median(&sample(|count| self.timer.batch(count, &copy))?.times_ns);
+        let time_ns = median(&sample(|order| self.timer.batch(order, &copy))?.times_ns);
         self.copies.insert(bytes, time_ns);
         Ok((bytes, time_ns))
     }

@@ -1,6 +1,6 @@
 //! Timing launches on the device.
 
-use std::{cell::Cell, time::Instant};
+use std::time::Instant;
 
 use anyhow::{Result, ensure};
 use cubecl::{future::block_on, server::Handle};
@@ -32,9 +32,22 @@ const HOLD: Native = Native {
 };
 
 pub const LARGEST_BATCH: usize = 32;
-/// The holds to choose from, each twice the last: 0.1 ms to 13 ms.
-const HOLDS: usize = 8;
-const SHORTEST_HOLD_NS: f64 = 100e3;
+/// The holds to choose from, each twice the last: 0.25 ms to 16 ms.
+const HOLDS: usize = 7;
+const SHORTEST_HOLD_NS: f64 = 250e3;
+
+/// A batch to take.
+#[derive(Debug, Clone, Copy)]
+pub struct Order {
+    /// At most [`LARGEST_BATCH`].
+    pub count: usize,
+    /// How many times to double the host's head start.
+    pub hold: usize,
+}
+
+impl Order {
+    pub const ONE: Order = Order { count: 1, hold: 0 };
+}
 
 /// The times of some launches, in nanoseconds.
 #[derive(Debug, Default)]
@@ -57,8 +70,6 @@ struct Clock {
     tick_ns: f64,
     times: Handle,
     hold_ticks: Handle,
-    /// Which hold to use. It grows when the host falls behind, and shrinks when it does not.
-    hold: Cell<usize>,
 }
 
 impl Timer {
@@ -70,7 +81,6 @@ impl Timer {
                 tick_ns,
                 times: client.empty(8 * (2 * LARGEST_BATCH + 2)),
                 hold_ticks: upload(client, &std::array::from_fn::<_, HOLDS, _>(ticks)),
-                hold: Cell::new(1),
             }
         });
         let scratch = clears.then(|| client.empty(device.cache_clear_bytes as usize));
@@ -81,12 +91,13 @@ impl Timer {
         self.scratch.is_some()
     }
 
-    /// Times `count` calls of `launch`, at most [`LARGEST_BATCH`].
-    pub fn batch(&self, count: usize, launch: &dyn Fn() -> Result<()>) -> Result<Batch> {
+    /// Times calls of `launch`.
+    pub fn batch(&self, order: Order, launch: &dyn Fn() -> Result<()>) -> Result<Batch> {
         match &self.clock {
-            Some(clock) => self.stamped(clock, count, launch),
+            Some(clock) => self.stamped(clock, order, launch),
             None => {
-                let samples = (0..count).map(|_| self.queried(launch)).collect::<Result<_>>()?;
+                let samples =
+                    (0..order.count).map(|_| self.queried(launch)).collect::<Result<_>>()?;
                 Ok(Batch { samples, exposed: Vec::new() })
             }
         }
@@ -98,12 +109,15 @@ impl Timer {
         }
     }
 
-    /// Queues the timer's own kernels around `count` launches.
-    pub fn queue(&self, count: usize, launch: &dyn Fn() -> Result<()>) -> Result<()> {
+    /// Queues the timer's own kernels around the launches.
+    pub fn queue(&self, order: Order, launch: &dyn Fn() -> Result<()>) -> Result<()> {
         let Some(clock) = &self.clock else { return Ok(()) };
         let slot = |buffer: &Handle, index: usize| buffer.clone().offset_start(8 * index as u64);
-        HOLD.launch(&self.client, [clock.times.clone(), slot(&clock.hold_ticks, clock.hold.get())]);
-        for sample in 0..count {
+        HOLD.launch(
+            &self.client,
+            [clock.times.clone(), slot(&clock.hold_ticks, order.hold.min(HOLDS - 1))],
+        );
+        for sample in 0..order.count {
             self.clear_cache();
             STAMP.launch(&self.client, [slot(&clock.times, 2 * sample + 1)]);
             launch()?;
@@ -115,22 +129,16 @@ impl Timer {
     fn stamped(
         &self,
         clock: &Clock,
-        count: usize,
+        order: Order,
         launch: &dyn Fn() -> Result<()>,
     ) -> Result<Batch> {
-        self.queue(count, launch)?;
-        let ticks = read::<u64>(&self.client, &clock.times, 2 * count + 1)?;
+        self.queue(order, launch)?;
+        let ticks = read::<u64>(&self.client, &clock.times, 2 * order.count + 1)?;
         let device: Vec<f64> =
             ticks.iter().map(|tick| tick.wrapping_sub(ticks[0]) as f64 * clock.tick_ns).collect();
         // Launches of an earlier batch that failed may come first.
         let host = std::mem::take(&mut *self.client.info().native_launches.lock().unwrap());
-        let batch = sort_out(&device, &host[host.len() - device.len()..]);
-        let hold = clock.hold.get();
-        clock.hold.set(match batch.exposed.len() {
-            0 => hold.saturating_sub(1),
-            _ => (hold + 2).min(HOLDS - 1),
-        });
-        Ok(batch)
+        Ok(sort_out(&device, &host[host.len() - device.len()..]))
     }
 
     fn queried(&self, launch: &dyn Fn() -> Result<()>) -> Result<f64> {
