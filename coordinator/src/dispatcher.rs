@@ -13,7 +13,7 @@ use std::{
 use anyhow::{Context, Result, anyhow};
 use primfleet_analysis::model::Policy;
 use primfleet_proto::{Built, Lease, journal::Spec};
-use primfleet_suites::config::Config;
+use primfleet_suites::config::{Config, Suite};
 use rand::SeedableRng;
 use rand_chacha::ChaCha8Rng;
 use tokio::sync::{Notify, oneshot};
@@ -43,17 +43,20 @@ impl Environment for Surroundings {
     }
 
     fn policy(&self, suite: &str, case: &str) -> Policy {
-        let set = self.config.suites.get(suite).map(|suite| suite.policy(case)).unwrap_or_default();
-        let default = Policy::default();
-        Policy {
-            resolution: set.resolution.unwrap_or(default.resolution),
-            smallest_effect: set.smallest_effect.unwrap_or(default.smallest_effect),
-            max_rounds: set.max_rounds,
-        }
+        self.config.suites.get(suite).map(|suite| suite_policy(suite, case)).unwrap_or_default()
     }
 
     fn starts_agents(&self, arch: &str) -> bool {
         self.config.slurm.contains_key(arch)
+    }
+}
+
+pub fn suite_policy(suite: &Suite, case: &str) -> Policy {
+    let (set, default) = (suite.policy(case), Policy::default());
+    Policy {
+        resolution: set.resolution.unwrap_or(default.resolution),
+        smallest_effect: set.smallest_effect.unwrap_or(default.smallest_effect),
+        max_rounds: set.max_rounds,
     }
 }
 

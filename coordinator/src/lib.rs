@@ -10,6 +10,7 @@ mod dispatcher;
 mod finish;
 mod git;
 mod refusal;
+mod results;
 mod scheduler;
 mod server;
 mod service;

@@ -1,9 +1,10 @@
 // A small CUDA benchmark that follows Google Benchmark's command line and JSON without linking it.
 // commit.h says which of the two commits of demo.sh this is.
 
+#include <regex.h>
+
 #include <cstdio>
 #include <cstdlib>
-#include <regex>
 #include <string>
 #include <vector>
 
@@ -75,10 +76,13 @@ int main(int argc, char** argv) {
         {"untouched/512", iterate, BLOCKS, 512},
         {"untouched/2048", iterate, BLOCKS, 2048},
     };
-    const std::regex filter(flag("filter", "."), std::regex::extended);
+    regex_t filter;
+    if (regcomp(&filter, flag("filter", ".").c_str(), REG_EXTENDED) != 0) {
+        return std::fputs("--benchmark_filter is not a regular expression\n", stderr), 1;
+    }
     std::vector<Case> chosen;
     for (const Case& test : all) {
-        if (std::regex_search(test.name, filter)) chosen.push_back(test);
+        if (regexec(&filter, test.name.c_str(), 0, nullptr, 0) == 0) chosen.push_back(test);
     }
     if (flag("list_tests", "false") == "true") {
         for (const Case& test : chosen) std::puts(test.name.c_str());

@@ -44,6 +44,8 @@ pub struct Location {
 pub enum Needs {
     /// Only what is stored already.
     Stored,
+    /// Its suites, in a data directory that may be new.
+    Suites,
     /// An agent too.
     Agent,
 }

@@ -1,8 +1,10 @@
 //! The `coordinator` command line. Each subcommand has a module, and returns its exit status.
 
 mod agents;
+mod compare;
 mod connect;
 mod follow;
+mod import;
 mod output;
 mod report;
 mod serve;
@@ -82,6 +84,10 @@ enum Command {
     Cancel(status::Cancel),
     /// Fetch a finished run's parquet files and reports
     Report(report::Report),
+    /// Compare result files or stored runs
+    Compare(compare::Compare),
+    /// Store result files as a run of a commit
+    Import(import::Import),
     /// Give a device, or all of a node's, no more work
     Drain(agents::Drain),
     /// Put a drained or quarantined device back in service
@@ -97,6 +103,8 @@ impl Command {
             Command::Agents(command) => command.run(global).await,
             Command::Cancel(command) => command.run(global).await,
             Command::Report(command) => command.run(global).await,
+            Command::Compare(command) => command.run(global).await,
+            Command::Import(command) => command.run(global).await,
             Command::Drain(command) => command.run(global).await,
             Command::Restore(command) => command.run(global).await,
         }

@@ -25,8 +25,8 @@ use primfleet_proto::{
 };
 use rand_chacha::ChaCha8Rng;
 
-pub use self::plan::policy;
 use self::{fleet::Fleet, leases::Leases, run::Run};
+pub use self::{plan::policy, progress::spec_status};
 
 pub type RunId = u64;
 /// Milliseconds since the Unix epoch.

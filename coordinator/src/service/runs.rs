@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use anyhow::{Result, bail};
 use primfleet_proto::{
-    DeviceList, FileChunk, ListDevicesRequest, ListRunsRequest, RunList, RunRequest, RunStatus,
-    SetDeviceRequest, SubmitRequest, runs_server::Runs,
+    DeviceList, FileChunk, ImportRequest, ImportResponse, ListDevicesRequest, ListRunsRequest,
+    RunList, RunRequest, RunStatus, SetDeviceRequest, SubmitRequest, runs_server::Runs,
 };
 use tonic::Request;
 
@@ -51,6 +51,10 @@ impl Runs for RunsService {
             self.0.status(run).await
         };
         answer(cancelled.await)
+    }
+
+    async fn import(&self, request: Request<ImportRequest>) -> Answer<ImportResponse> {
+        answer(self.0.clone().import(request.into_inner()).await)
     }
 
     async fn set_device(&self, request: Request<SetDeviceRequest>) -> Answer<DeviceList> {

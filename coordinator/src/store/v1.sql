@@ -14,6 +14,15 @@ CREATE TABLE facts (
 ) STRICT;
 CREATE INDEX facts_by_run ON facts (run);
 
+-- The result files that were imported. A row's run is not in `runs` until its import has finished.
+CREATE TABLE imports (
+    suite       TEXT NOT NULL,
+    head_commit TEXT NOT NULL,
+    fingerprint TEXT NOT NULL,
+    run         INTEGER NOT NULL,
+    PRIMARY KEY (suite, head_commit, fingerprint)
+) STRICT;
+
 CREATE TABLE builds (
     key      TEXT PRIMARY KEY,
     artifact TEXT NOT NULL,

@@ -1,4 +1,6 @@
 //! The `coordinator` and `agent` binaries, used as their users use them.
 
+mod harnesses;
+mod result_files;
 mod submit;
 mod support;
