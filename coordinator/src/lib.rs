@@ -14,6 +14,7 @@ mod results;
 mod scheduler;
 mod server;
 mod service;
+mod slurm;
 mod store;
 mod submission;
 

@@ -40,6 +40,7 @@ impl Serve {
         let mut interrupts = Interrupts::new()?;
         let coordinator = Coordinator::open(&self.data, global.config()?, limits)?;
         let mut server = Server::start(coordinator, self.listen)?;
+        server.spawn(server.coordinator.clone().start_agents(server.url.clone()));
         tracing::info!(url = server.url, "listening");
         tokio::select! {
             failure = server.failure() => failure?,

@@ -70,6 +70,8 @@ pub struct Scheduler {
     runs: BTreeMap<RunId, Run>,
     leases: Leases,
     records: Vec<Record>,
+    /// By architecture: what holds up the agents that are being started for it.
+    pub starter_notes: BTreeMap<String, String>,
 }
 
 impl Scheduler {
@@ -92,7 +94,16 @@ impl Scheduler {
             }
         }
         let fleet = Fleet::restore(agents, devices, now);
-        Scheduler { settings, rng, now, fleet, runs, leases, records: Vec::new() }
+        Scheduler {
+            settings,
+            rng,
+            now,
+            fleet,
+            runs,
+            leases,
+            records: Vec::new(),
+            starter_notes: BTreeMap::new(),
+        }
     }
 
     /// Moves the clock on. Nothing expires until [`Scheduler::tick`].

@@ -92,6 +92,9 @@ impl Scheduler {
             let name = format!("{} {}", platform.model, platform.partition);
             return Some(format!("no agent for {arch} has a {} in service", name.trim_end()));
         }
+        if let Some(note) = self.starter_notes.get(arch) {
+            return Some(format!("no agent for {arch} yet; {note}"));
+        }
         let mut known = self.fleet.devices().filter(|(_, device)| device.arch == *arch).peekable();
         Some(if known.peek().is_none() {
             let others = Vec::from_iter(self.archs().0).join(", ");
@@ -118,6 +121,11 @@ impl Scheduler {
     }
 
     #[allow(dead_code)]
+    /// Whether any run has work left for the architecture, waiting or not.
+    pub fn needs(&self, arch: &str) -> bool {
+        self.open_targets().any(|(_, target)| target.arch == arch)
+    }
+
     /// How many more devices each architecture's waiting work could keep busy.
     pub fn demand(&self) -> BTreeMap<String, usize> {
         let mut demand = BTreeMap::new();

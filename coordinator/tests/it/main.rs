@@ -2,5 +2,7 @@
 
 mod harnesses;
 mod result_files;
+mod faults;
+mod slurm;
 mod submit;
 mod support;

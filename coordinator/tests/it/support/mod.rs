@@ -1,5 +1,7 @@
 //! A scratch repository, and real `coordinator` and `agent` processes on loopback.
 
+pub mod rounds;
+
 use std::{
     fs::{self, File},
     os::unix::fs::PermissionsExt,
