@@ -12,7 +12,7 @@ use tokio_util::sync::CancellationToken;
 
 use crate::{Endpoint, Options, logging};
 
-/// Bad usage, or a setting that the agent cannot work with. Restarting will not help.
+/// Bad usage, or a setting that the agent cannot work with.
 const UNUSABLE: u8 = 2;
 
 /// Offers this node's GPUs to a primfleet coordinator: builds suites and measures them.
@@ -31,6 +31,9 @@ struct Arguments {
     /// Offer one software Vulkan device, even if the node has GPUs
     #[arg(long, env = "PRIMFLEET_SOFTWARE", value_parser = clap::builder::FalseyValueParser::new())]
     software: bool,
+    /// Offer only devices of these architectures, and exit if there is none
+    #[arg(long, value_name = "A,B", value_delimiter = ',')]
+    arch: Vec<String>,
     /// Where sys and dev are, for trying the agent on a copy of a node's sysfs
     #[arg(long, value_name = "DIR", default_value = "/", hide = true)]
     system_root: PathBuf,
@@ -103,6 +106,7 @@ impl Arguments {
         let mut options = Options::new(self.coordinator.unwrap_or_default(), data);
         options.endpoint = self.endpoint;
         options.software = self.software;
+        options.archs = self.arch;
         options.system_root = self.system_root;
         options.idle_exit = self.idle_exit;
         options.slurm_job = self.slurm_job;

@@ -15,6 +15,8 @@ pub struct Options {
     pub endpoint: Endpoint,
     /// Offer one software device and no GPU.
     pub software: bool,
+    /// Offer only devices of these architectures, and fail if there is none. Empty for any.
+    pub archs: Vec<String>,
     /// Where `sys` and `dev` are. Under any root but `/`, only AMD GPUs are looked for.
     pub system_root: PathBuf,
     /// Stop after this long without work.
@@ -50,6 +52,7 @@ impl Options {
             data,
             endpoint: Endpoint::default(),
             software: false,
+            archs: Vec::new(),
             system_root: "/".into(),
             idle_exit: None,
             slurm_job: None,

@@ -7,7 +7,7 @@ mod nvidia;
 mod tests;
 mod visibility;
 
-use std::{env, fs, path::Path, process::Command, sync::Arc};
+use std::{collections::BTreeSet, env, fs, path::Path, process::Command, sync::Arc};
 
 use primfleet_proto::runner::{ARCH_VARIABLE, BACKEND_VARIABLE};
 
@@ -38,7 +38,7 @@ pub enum Pin {
 /// The GPUs that this process may use, or one software device if there is none or it is asked for.
 pub fn discover(agent: &str, options: &Options) -> anyhow::Result<Vec<Device>> {
     let mut devices = Vec::new();
-    if !options.software {
+    if !options.software && options.archs != ["software"] {
         let visibility = Visibility::from_environment();
         devices = amd::discover(&options.system_root, &hostname(), &visibility);
         let is_real = options.system_root == Path::new("/");
@@ -51,6 +51,12 @@ pub fn discover(agent: &str, options: &Options) -> anyhow::Result<Vec<Device>> {
     if devices.is_empty() {
         devices.push(Device::software(agent));
     }
+    let found = BTreeSet::from_iter(devices.iter().map(|device| device.info.arch.clone()));
+    let is_wanted =
+        |arch: &str| options.archs.iter().any(|wanted| wanted.trim().eq_ignore_ascii_case(arch));
+    devices.retain(|device| options.archs.is_empty() || is_wanted(&device.info.arch));
+    let (wanted, found) = (options.archs.join(" or "), Vec::from_iter(found).join(", "));
+    anyhow::ensure!(!devices.is_empty(), "no {wanted} device is visible here, only {found}");
     Ok(devices)
 }
 

@@ -97,6 +97,13 @@ fn what_cannot_work_is_exit_2_with_the_cause() {
     assert!(complaint(&rig).contains("is not an agent's"));
     fs::remove_dir_all(rig.path("data")).unwrap();
 
+    let output = rig.command(&["--arch=gfx942"]).output().unwrap();
+    assert!(
+        String::from_utf8(output.stderr)
+            .unwrap()
+            .contains("no gfx942 device is visible here, only software")
+    );
+
     rig.fleet.state().refuses_token = true;
     assert!(complaint(&rig).contains("refuses this agent: no such token"));
     rig.fleet.state().refuses_token = false;

@@ -37,9 +37,15 @@ fn parse_job(line: &str) -> Option<Job> {
 }
 
 /// Submits a job that runs one agent on a node of its own, and returns the job's id.
-pub async fn submit(name: &str, settings: &Slurm, coordinator: &str) -> anyhow::Result<String> {
+pub async fn submit(
+    name: &str,
+    arch: &str,
+    settings: &Slurm,
+    coordinator: &str,
+) -> anyhow::Result<String> {
     let said =
-        run("sbatch", &sbatch_arguments(name, settings), &script(settings, coordinator)?).await?;
+        run("sbatch", &sbatch_arguments(name, settings), &script(arch, settings, coordinator)?)
+            .await?;
     // `ID` or `ID;CLUSTER`, after whatever a site's plugins print.
     let id = said.lines().last().and_then(|line| line.split(';').next());
     Ok(id.context("sbatch printed no job id")?.trim().to_owned())
@@ -69,11 +75,13 @@ fn sbatch_arguments(name: &str, settings: &Slurm) -> Vec<String> {
     arguments
 }
 
-/// The agent replaces the shell, so that Slurm's SIGTERM reaches it.
-fn script(settings: &Slurm, coordinator: &str) -> anyhow::Result<String> {
+/// The agent replaces the shell, so that Slurm's SIGTERM reaches it. `--arch` makes a job that was
+/// given no such GPU fail, rather than join the fleet with a software device.
+fn script(arch: &str, settings: &Slurm, coordinator: &str) -> anyhow::Result<String> {
     let url = settings.coordinator.as_deref().unwrap_or(coordinator);
     let idle = humantime::format_duration(settings.idle_exit).to_string();
-    let words = [settings.agent.as_str(), "--coordinator", url, "--idle-exit", &idle];
+    let words =
+        [settings.agent.as_str(), "--coordinator", url, "--arch", arch, "--idle-exit", &idle];
     let words = words.into_iter().chain(settings.agent_args.iter().map(String::as_str));
     Ok(format!("#!/bin/sh\nexec {}\n", shlex::try_join(words)?))
 }
@@ -114,10 +122,10 @@ mod tests {
         let text = "[slurm.gfx942]\npartition = 'p'\nidle_exit = '90s'\ntime_limit = '61s'\n\
                     agent = '/opt/my tools/agent'\nagent_args = ['--data', '$(date); x']";
         let settings = &Config::parse(text, Path::new("/")).unwrap().slurm["gfx942"];
-        let script = script(settings, "https://host:1").unwrap();
+        let script = script("gfx942", settings, "https://host:1").unwrap();
         assert_eq!(
             shlex::split(&script).unwrap().join("|"),
-            "exec|/opt/my tools/agent|--coordinator|https://host:1|--idle-exit|1m 30s|--data|$(date); x"
+            "exec|/opt/my tools/agent|--coordinator|https://host:1|--arch|gfx942|--idle-exit|1m 30s|--data|$(date); x"
         );
         assert!(sbatch_arguments("name", settings).contains(&"--time=2".to_owned()));
     }

@@ -84,7 +84,7 @@ impl Coordinator {
                             .unwrap_or_else(|error| tracing::warn!("{error:#}"));
                     }
                     for _ in 0..orders.submit {
-                        match commands::submit(job_name, settings, url).await {
+                        match commands::submit(job_name, arch, settings, url).await {
                             Ok(job) => {
                                 tracing::info!(job, arch, "submitted a Slurm job");
                                 pool.submitted(job);

@@ -1,8 +1,8 @@
 //! The `coordinator` and `agent` binaries, used as their users use them.
 
+mod faults;
 mod harnesses;
 mod result_files;
-mod faults;
 mod slurm;
 mod submit;
 mod support;
