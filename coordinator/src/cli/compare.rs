@@ -1,6 +1,9 @@
 //! `coordinator compare`.
 
-use std::path::{Path, PathBuf};
+use std::{
+    io::{self, IsTerminal},
+    path::{Path, PathBuf},
+};
 
 use anyhow::{Error, Result, bail};
 use clap::Args;
@@ -50,7 +53,10 @@ impl Compare {
             let suite = config.suite(Some(name))?;
             data.cases.iter_mut().for_each(|case| case.policy = suite_policy(suite, &case.case));
         }
-        data.info.notes.iter().for_each(|note| eprintln!("warning: {}", printable(note)));
+        // The table has them too, but nobody may be reading it.
+        if global.json || !io::stdout().is_terminal() {
+            data.info.notes.iter().for_each(|note| eprintln!("warning: {}", printable(note)));
+        }
 
         let analysis = Analysis::of(data);
         if let Some(out) = &self.out {

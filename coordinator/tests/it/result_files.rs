@@ -1,7 +1,8 @@
 //! `coordinator compare` and `coordinator import`.
 
-use std::fs;
+use std::{collections::BTreeSet, fs};
 
+use primfleet_analysis::history::Dataset;
 use serde_json::{Value, json};
 
 use crate::support::{Ran, SCRIPTED_SUITE, Scratch};
@@ -121,8 +122,7 @@ fn a_bad_file_is_named_and_a_cut_one_is_used() {
 #[test]
 fn importing_a_file_twice_changes_nothing() {
     let scratch = Scratch::new(SCRIPTED_SUITE);
-    scratch.commit("first", &[]);
-    scratch.commit("second", &[]);
+    let commits = ["first", "second"].map(|subject| scratch.commit(subject, &[]));
     write(&scratch, "a", primbench("gfx942", 42, 1000.0));
     write(&scratch, "a-again", format!("\u{feff}{:#}", primbench("gfx942", 42, 1000.0)));
     write(&scratch, "b", primbench("gfx942", 42, 1500.0));
@@ -136,6 +136,8 @@ fn importing_a_file_twice_changes_nothing() {
     assert_eq!(import("HEAD~1 a-again a").expect(0).says("already imported").stdout, "1\n");
     assert_eq!(run(&scratch, "status --local --json").stdout, before);
     assert_eq!(import("HEAD b").expect(0).stdout, "2\n");
+    let dataset = Dataset::open(&scratch.path("primfleet-data/dataset")).unwrap();
+    assert_eq!(BTreeSet::from_iter(dataset.commits("demo").unwrap()), commits.into());
 
     for sides in ["--base 1 --head 2", "--base 1 --head b", "--base a --head 2"] {
         assert_change(&run(&scratch, &format!("compare --local --json {sides}")).expect(1), 0.5);

@@ -31,9 +31,9 @@ struct Run {
     run_name: Option<String>,
     run_type: Option<String>,
     aggregate_name: Option<String>,
-    family_index: Option<u64>,
-    per_family_instance_index: Option<u64>,
-    repetition_index: Option<i64>,
+    family_index: Option<Number>,
+    per_family_instance_index: Option<Number>,
+    repetition_index: Option<Number>,
     real_time: Option<Number>,
     cpu_time: Option<Number>,
     time_unit: Option<String>,
@@ -62,7 +62,7 @@ pub fn read(document: &Document) -> Result<ResultFile, FormatError> {
     };
     let (mut pooled, mut summarized) = (Vec::new(), Vec::new());
     for case in cases(&runs) {
-        let firsts = case.repetitions.iter().filter(|run| run.repetition_index == Some(0));
+        let firsts = case.repetitions.iter().filter(|run| index(run.repetition_index) == Some(0));
         if firsts.count() > 1 || case.aggregates("mean").len() > 1 {
             pooled.push(case.name.to_owned());
         }
@@ -85,6 +85,10 @@ pub fn read(document: &Document) -> Result<ResultFile, FormatError> {
     Ok(file.finish(file_name(&string_at(&context, &["/executable"]))))
 }
 
+fn index(number: Option<Number>) -> Option<i64> {
+    number.map(|number| number.0 as i64)
+}
+
 /// Groups the rows by case, in the file's order. The indexes tell namesakes apart.
 fn cases<'a>(runs: &[&'a Run]) -> Vec<Case<'a>> {
     let names: HashSet<_> = runs.iter().map(|run| run.name.as_str()).collect();
@@ -92,7 +96,7 @@ fn cases<'a>(runs: &[&'a Run]) -> Vec<Case<'a>> {
     let mut places = HashMap::new();
     for run in runs {
         let (name, aggregate) = run.identity(&names);
-        let key = (name, run.family_index, run.per_family_instance_index);
+        let key = (name, index(run.family_index), index(run.per_family_instance_index));
         let place = *places.entry(key).or_insert_with(|| {
             cases.push(Case { name, repetitions: Vec::new(), aggregates: Vec::new() });
             cases.len() - 1

@@ -38,7 +38,8 @@ pub fn read(text: &str, path: &Path) -> Option<Result<ResultFile, FormatError>> 
         header
     })?;
     let (above, table) = text.split_at(above);
-    Some(header.read(table, above.lines().count()).map(|mut file| {
+    let file = header.and_then(|header| header.read(table, above.lines().count()));
+    Some(file.map(|mut file| {
         let titles = above.lines().filter(|line| !is_remark(line.trim_matches([',', ';', '"'])));
         let titles: Vec<_> = titles.map(str::to_owned).collect();
         file.warn("lines above the header were left out", &titles);
@@ -64,18 +65,23 @@ fn width(record: &StringRecord) -> usize {
 }
 
 impl Header {
-    fn parse(line: &str) -> Option<Header> {
+    /// `None` if the line is not meant as primbench's header.
+    fn parse(line: &str) -> Option<Result<Header, FormatError>> {
         b",;\t".iter().find_map(|&delimiter| {
             let record = records(line, delimiter).next()?.ok()?;
-            let column = |name: &str| record.iter().position(|c| c.eq_ignore_ascii_case(name));
-            // Google Benchmark's CSV has the other columns too.
-            column("real_time").is_none().then_some(Header {
-                delimiter,
-                columns: width(&record),
-                name: column("name")?,
-                items: column("items_per_second")?,
-                bytes: column("bytes_per_second"),
-            })
+            let column = |name: &str| {
+                record.iter().position(|cell| cell.replace(' ', "_").eq_ignore_ascii_case(name))
+            };
+            let bytes = column("bytes_per_second");
+            // Google Benchmark's CSV has these columns too.
+            bytes.or(column("items_per_second")).filter(|_| column("real_time").is_none())?;
+            let needed = |name| {
+                column(name).ok_or(FormatError(format!("the header lacks the column `{name}`")))
+            };
+            Some(needed("name").and_then(|name| {
+                let items = needed("items_per_second")?;
+                Ok(Header { delimiter, columns: width(&record), name, items, bytes })
+            }))
         })
     }
 

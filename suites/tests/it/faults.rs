@@ -77,7 +77,7 @@ fn errors_skips_and_zeros_are_no_times() {
 
 #[test]
 fn concatenated_runs_are_never_pooled_in_silence() {
-    let row = r#"{"name": "a", "real_time": 1, "repetition_index": 0}"#;
+    let row = r#"{"name": "a", "real_time": 1, "repetition_index": 0.0}"#;
     assert!(read(google(row)).unwrap().warnings.is_empty());
     assert_warns(&read(google(&format!("{row},{row}"))).unwrap(), "several processes");
     assert_refused(google(row).repeat(2), "at line 5: give each process's output a file");

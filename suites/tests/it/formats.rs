@@ -94,3 +94,33 @@ fn nvbench_lists_the_ids_and_parameters_that_its_results_have() {
     let ran = rows.map(|row| (row.result.case, row.parameters));
     assert_eq!(std::collections::BTreeMap::from_iter(listed), ran.collect());
 }
+
+#[test]
+#[ignore = "needs the shared data"]
+fn every_rocprim_case_has_the_native_runners_id_and_can_be_chosen_alone() {
+    let table = fs::read_to_string(shared("cases.tsv")).unwrap();
+    let ids: Vec<_> = table.lines().skip(1).map(|line| line.split_once('\t').unwrap().0).collect();
+    assert_eq!(ids.len(), 1131);
+    let harness = primfleet_suites::Harness::Primbench;
+    let binary = primfleet_suites::Binary { harness, path: "benchmark", args: &[] };
+    let scratch = tempfile::tempdir().unwrap();
+    let halves: Vec<_> = ids.iter().map(|id| id.split_once('/').unwrap()).collect();
+    let mut listed_ids = Vec::new();
+    for family in halves.chunk_by(|a, b| a.0 == b.0) {
+        let row = |&(_, name)| json!({"name": name, "items": 0, "items_per_second": 0});
+        let rows: Vec<_> = family.iter().map(row).collect();
+        let dry =
+            json!({"context": {"general": {"algorithm": family[0].0}}, "specializations": rows});
+        fs::write(scratch.path().join("results.json"), dry.to_string()).unwrap();
+        for listed in binary.list(scratch.path(), false).unwrap().read().unwrap() {
+            listed_ids.push(listed.case.clone());
+            let args = binary.run(&[listed], Default::default(), scratch.path()).unwrap().args;
+            let filter = args.iter().skip_while(|arg| *arg != "--filter").nth(1).unwrap();
+            let filter = regex::Regex::new(filter).unwrap();
+            let chosen = family.iter().filter(|(_, name)| filter.is_match(name));
+            let chosen: Vec<_> = chosen.map(|(algo, name)| format!("{algo}/{name}")).collect();
+            assert_eq!(chosen, listed_ids[listed_ids.len() - 1..]);
+        }
+    }
+    assert_eq!(listed_ids, ids);
+}

@@ -55,7 +55,7 @@ fn a_csv_survives_a_spreadsheet() {
     let clean = read(CSV).unwrap();
     for (saved, warning) in [
         (
-            "sep=;\nName;Items_per_second;bytes_per_second;;\n;;;;\n\
+            "sep=;\nName;Items per second;bytes_per_second;;\n;;;;\n\
              key_type: i8, ws: 64;1,25E+09;2,50E+09;;\nkey_type: f64, ws: 64;2,50E+08;4,00E+09;;\n",
             "rounded the rates",
         ),
@@ -75,6 +75,7 @@ fn a_csv_survives_a_spreadsheet() {
         "line 3: `1,250` may have a decimal",
     );
     assert_refused("name,items_per_second\na,####\n", "line 2: `####` is not a number");
+    assert_refused("name,bytes_per_second\na,1\n", "lacks the column `items_per_second`");
     assert_refused(CSV.replace('"', ""), "line 2: 8 cells under a header of 7");
 }
 
