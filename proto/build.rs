@@ -6,6 +6,9 @@ use prost::Message;
 
 const FILES: &[&str] = &[
     "primfleet/v1/runner.proto",
+    "primfleet/v1/bisect.proto",
+    "primfleet/v1/nightly.proto",
+    "primfleet/journal/nightly.proto",
     "primfleet/v1/fleet.proto",
     "primfleet/v1/coordinator.proto",
     "primfleet/journal/journal.proto",
@@ -14,6 +17,14 @@ const FILES: &[&str] = &[
 const JSON_MESSAGES: &[&str] = &[
     "ListedCase",
     "Candidate",
+    "Bisection",
+    "Culprit",
+    "Effect",
+    "Finding",
+    "Night",
+    "NightList",
+    "Pruned",
+    "Schedule",
     "CaseResult",
     "RunStatus",
     "ArchStatus",

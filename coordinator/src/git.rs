@@ -158,6 +158,13 @@ impl Repository {
             .ok_or_else(|| Refusal::BadInput(format!("{commit:.12} has {lacking}: give --base")))?)
     }
 
+    /// `last` and its first parents, oldest first, but for those that `after` has among its ancestors.
+    pub async fn first_parents(&self, after: Option<&str>, last: &str) -> Result<Vec<String>> {
+        let range = after.map_or(last.to_owned(), |after| format!("{after}..{last}"));
+        let listed = self.git(&["rev-list", "--first-parent", "--reverse", &range, "--"]).await?;
+        Ok(listed.lines().map(str::to_owned).collect())
+    }
+
     /// The first line of a commit's message.
     pub async fn subject(&self, commit: &str) -> Result<String> {
         self.git(&["log", "-1", "--no-show-signature", "--format=%<(200,trunc)%s", commit, "--"])

@@ -9,6 +9,9 @@ mod coordinator;
 mod dispatcher;
 mod finish;
 mod git;
+#[allow(dead_code)]
+mod history;
+mod nightly;
 mod refusal;
 mod results;
 mod scheduler;

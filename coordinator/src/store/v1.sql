@@ -23,6 +23,36 @@ CREATE TABLE imports (
     PRIMARY KEY (suite, head_commit, fingerprint)
 ) STRICT;
 
+CREATE TABLE bisections (
+    id       INTEGER PRIMARY KEY,
+    request  TEXT NOT NULL, -- a hash of what was asked; empty for a night's
+    finished INTEGER NOT NULL,
+    record   BLOB NOT NULL  -- BisectionRecord
+) STRICT;
+
+CREATE TABLE schedules (
+    suite  TEXT PRIMARY KEY,
+    record BLOB NOT NULL -- ScheduleRecord
+) STRICT;
+
+CREATE TABLE nights (
+    id          INTEGER PRIMARY KEY,
+    suite       TEXT NOT NULL,
+    finished    INTEGER NOT NULL,
+    webhook_due INTEGER,      -- Unix milliseconds, while the webhook is owed
+    record      BLOB NOT NULL -- NightRecord
+) STRICT;
+CREATE INDEX unfinished_nights ON nights (suite) WHERE NOT finished;
+CREATE INDEX owed_webhooks ON nights (webhook_due) WHERE webhook_due IS NOT NULL;
+
+CREATE TABLE findings (
+    id     INTEGER PRIMARY KEY,
+    suite  TEXT NOT NULL,
+    state  TEXT NOT NULL,
+    record BLOB NOT NULL -- Finding
+) STRICT;
+CREATE INDEX findings_by_state ON findings (state);
+
 CREATE TABLE builds (
     key      TEXT PRIMARY KEY,
     artifact TEXT NOT NULL,

@@ -1,0 +1,5 @@
+//! Nightly runs.
+#![allow(dead_code)]
+
+mod findings;
+mod store;
