@@ -21,6 +21,7 @@ use crate::{
 
 /// Enough to use each set of shared slots twice.
 const RANDOM_TRIALS: u32 = 4;
+const _: () = assert!(TRIALS.is_multiple_of(2) && RANDOM_TRIALS.is_multiple_of(2));
 
 /// Everything that selects a compiled kernel.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -41,7 +42,7 @@ fn block_discontinuity_trials<F: Flag, S: Int, N: Size>(
     #[comptime] variant: Variant,
     #[define(S)] _storage: StorageType,
 ) {
-    let (subalgo, layout) = (comptime!(variant.shape.subalgo), comptime!(variant.layout));
+    let layout = comptime!(variant.layout);
     let block = comptime!(variant.shape.block as usize);
     let count = comptime!(variant.shape.items_per_thread as usize);
     if CUBE_POS < tiles as usize {
@@ -52,30 +53,42 @@ fn block_discontinuity_trials<F: Flag, S: Int, N: Size>(
             items[index] = load(input, first + index * block);
         }
         let mut flagger = Discontinuity::<N>::new(comptime!(variant.tile), layout);
-        for _ in 0..trials {
-            let (before, after) =
-                (neighbour::<N>(0usize, variant), neighbour::<N>(1usize, variant));
-            if comptime!(subalgo == Subalgo::HeadsAndTails) {
-                let (heads, tails) = flagger.flag_heads_and_tails::<F>(&items, before, after);
-                #[unroll]
-                for index in 0..count {
-                    items[index] = add_flags(items[index], heads[index], tails[index], variant);
-                }
-            } else {
-                let flags = if comptime!(subalgo == Subalgo::Heads) {
-                    flagger.flag_heads::<F>(&items, before)
-                } else {
-                    flagger.flag_tails::<F>(&items, after)
-                };
-                #[unroll]
-                for index in 0..count {
-                    items[index] = add(items[index], number::<N>(flags[index], variant), layout);
-                }
-            }
+        // In a pair of trials the compiler can see which set of shared slots each one uses.
+        for _ in 0..trials / 2 {
+            trial::<F, N>(&mut flagger, &mut items, variant);
+            trial::<F, N>(&mut flagger, &mut items, variant);
         }
         #[unroll]
         for index in 0..count {
             store(output, first + index * block, items[index]);
+        }
+    }
+}
+
+#[cube]
+fn trial<F: Flag, N: Size>(
+    flagger: &mut Discontinuity<N>,
+    items: &mut Array<Vector<u32, N>>,
+    #[comptime] variant: Variant,
+) {
+    let (subalgo, layout) = (comptime!(variant.shape.subalgo), comptime!(variant.layout));
+    let count = comptime!(variant.shape.items_per_thread as usize);
+    let (before, after) = (neighbour::<N>(0usize, variant), neighbour::<N>(1usize, variant));
+    if comptime!(subalgo == Subalgo::HeadsAndTails) {
+        let (heads, tails) = flagger.flag_heads_and_tails::<F>(items, before, after);
+        #[unroll]
+        for index in 0..count {
+            items[index] = add_flags(items[index], heads[index], tails[index], variant);
+        }
+    } else {
+        let flags = if comptime!(subalgo == Subalgo::Heads) {
+            flagger.flag_heads::<F>(items, before)
+        } else {
+            flagger.flag_tails::<F>(items, after)
+        };
+        #[unroll]
+        for index in 0..count {
+            items[index] = add(items[index], number::<N>(flags[index], variant), layout);
         }
     }
 }
@@ -113,9 +126,9 @@ fn add_flags<N: Size>(
 #[cube]
 fn add<N: Size>(item: Item<N>, small: Item<N>, #[comptime] layout: Layout) -> Item<N> {
     if comptime!(layout.field(0) == Field::Int128) {
-        // cubecl has no add-with-carry, and here one word's comparison finds the carry.
+        // cubecl has no add-with-carry, but here there is a carry just when bit 63 falls.
         let low = long(item, 0usize) + u64::cast_from(word(small, 0usize));
-        let carry = u32::cast_from(low >> 32) < word(item, 1usize);
+        let carry = (word(item, 1usize) & !u32::cast_from(low >> 32)) >> 31;
         let high = long(item, 2usize) + u64::cast_from(carry);
         // cubecl 0.10 makes invalid SPIR-V if a vector is read before all its words are set.
         let mut sum = Vector::<u32, N>::empty();

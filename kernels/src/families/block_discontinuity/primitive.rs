@@ -65,6 +65,12 @@ impl TileShape {
     fn groups(self) -> u32 {
         self.block.div_ceil(self.group)
     }
+
+    /// Whether one store serves both ends of a group. It costs a select, which pays while threads
+    /// have so little to compare that shared memory bounds the speed.
+    fn shares_ends_together(self, layout: Layout) -> bool {
+        self.group > 1 && self.items_per_thread as usize * layout.words() <= 4
+    }
 }
 
 /// The item just before or after the tile. Without one, the flag at that end is set.
@@ -127,9 +133,14 @@ impl<N: Size> Discontinuity<N> {
         predecessor: Neighbour<N>,
         successor: Neighbour<N>,
     ) -> (Sequence<bool>, Sequence<bool>) {
+        let (shape, layout) = (comptime!(self.shape), comptime!(self.layout));
         self.exchange.next_round();
-        self.share_last(items);
-        self.share_first(items);
+        if comptime!(shape.shares_ends_together(layout)) {
+            self.share_either_end(items);
+        } else {
+            self.share_last(items);
+            self.share_first(items);
+        }
         sync_cube();
         (self.heads::<F>(items, predecessor), self.tails::<F>(items, successor))
     }
@@ -147,6 +158,17 @@ impl<N: Size> Discontinuity<N> {
         if UNIT_POS_X.is_multiple_of(comptime!(shape.group)) {
             let slot = comptime!(shape.groups()) + UNIT_POS_X / comptime!(shape.group);
             self.exchange.put(slot, items[0]);
+        }
+    }
+
+    fn share_either_end(&mut self, items: &Array<Vector<u32, N>>) {
+        let shape = comptime!(self.shape);
+        let lane = UNIT_POS_X % comptime!(shape.group);
+        if lane == 0 || lane == comptime!(shape.group - 1) {
+            let last = items[comptime!(shape.items_per_thread as usize - 1)];
+            let slot = UNIT_POS_X / comptime!(shape.group)
+                + select(lane == 0, comptime!(shape.groups()).runtime(), 0u32);
+            self.exchange.put(slot, select(lane == 0, items[0], last));
         }
     }
 

@@ -7,7 +7,7 @@ use cubecl::{prelude::*, server::Handle};
 use rand::{Rng, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 
-use super::{MAX_ITEMS, MAX_ITEMS_PER_THREAD, SearchConfig, SearchN, launch, reference};
+use super::{MAX_ITEMS, MAX_ITEMS_PER_THREAD, Path, SearchConfig, SearchN, launch, reference};
 use crate::{
     element::{
         Element,
@@ -226,12 +226,15 @@ impl<P: Predicate> Workload for Benchmark<P> {
 
     fn counts(&self) -> Counts {
         let size = self.layout.size() as u64;
-        let looks_back = self.config.looks_back(self.count, self.layout);
+        let path = match self.config.path(self.count, self.layout) {
+            Path::Halo => "halo",
+            Path::Tree => "tree",
+        };
         Counts {
             items: self.len as u64,
             bytes: self.len as u64 * size,
             bytes_moved: (self.expected + self.count).min(self.len) as u64 * size,
-            path: if looks_back { "look_back" } else { "halo" }.into(),
+            path: path.into(),
             ..Default::default()
         }
     }

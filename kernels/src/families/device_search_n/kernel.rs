@@ -6,43 +6,59 @@
 
 use cubecl::prelude::*;
 
+use super::tree::{NOWHERE, join_tiles, latest_starts};
 use crate::{
-    element::{Chunk, Item, Layout, chunk_item, load, load_vectors, word},
-    operator::{Predicate, Sum},
-    tile::{Carry, Cursor, Schedule, Shape, Spine},
+    WarpShape,
+    element::{Chunk, Item, Layout, chunk_item, load, load_vectors},
+    operator::Predicate,
 };
 
-type OneWord = Const<1>;
-
-const NOWHERE: u32 = u32::MAX;
 /// A spare word after every this many masks spreads strided reads over the banks.
 const BANKS: u32 = 32;
 
+/// How runs that cross from one tile into another are found.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Path {
+    /// A block also reads the items just before its tile.
+    Halo,
+    /// Blocks join the runs at their tiles' ends, by [`join_tiles`].
+    Tree,
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Plan {
-    /// The input's type.
     pub layout: Layout,
-    pub shape: Shape,
-    /// Whether the run into a tile comes from a look-back, or else from a halo of earlier chunks.
-    pub looks_back: bool,
+    pub path: Path,
+    pub block: u32,
+    pub plane: u32,
+    /// Consecutive items of a thread: whole chunks, and at most 64.
+    pub span: u32,
+    /// The block as one logical warp.
+    pub whole_block: WarpShape,
+    /// Whether blocks take the tiles last to first. For tests.
+    pub backwards: bool,
 }
 
 impl Plan {
+    pub fn tile_items(self) -> u32 {
+        self.block * self.span
+    }
+
     fn per_chunk(self) -> u32 {
         self.layout.per_chunk() as u32
     }
 
     fn thread_chunks(self) -> u32 {
-        self.shape.span / self.per_chunk()
+        self.span / self.per_chunk()
     }
 
     fn tile_chunks(self) -> u32 {
-        self.shape.block_size * self.thread_chunks()
+        self.block * self.thread_chunks()
     }
 
     /// The room for the halo, which comes before the tile's masks.
     fn halo_chunks(self) -> u32 {
-        if self.looks_back { 0 } else { self.shape.block_size }
+        if self.path == Path::Tree { 0 } else { self.block }
     }
 
     fn mask_words(self) -> usize {
@@ -52,9 +68,9 @@ impl Plan {
 }
 
 #[cube(launch_unchecked)]
-pub fn start_search(states: &mut Array<u64>, position: &mut Array<u32>, unless_found: u32) {
-    if ABSOLUTE_POS < states.len() {
-        states[ABSOLUTE_POS] = 0u64;
+pub fn start_search(joints: &mut Array<u64>, position: &mut Array<u32>, unless_found: u32) {
+    if ABSOLUTE_POS < joints.len() {
+        joints[ABSOLUTE_POS] = 0u64;
     }
     if ABSOLUTE_POS == 0 {
         position[0] = unless_found;
@@ -62,91 +78,76 @@ pub fn start_search(states: &mut Array<u64>, position: &mut Array<u32>, unless_f
 }
 
 #[cube(launch_unchecked)]
-#[expect(clippy::too_many_arguments, reason = "a kernel's buffers are its arguments")]
-#[allow(unused_assignments, reason = "a kernel's variable needs a first value")]
 pub fn search_tiles<P: Predicate, S: Int, N: Size>(
     chunks: &Array<Vector<u32, Const<4>>>,
     items: &Array<Vector<S, N>>,
     value: &Array<Vector<S, N>>,
     position: &mut Array<Atomic<u32>>,
-    states: &mut Array<Atomic<u64>>,
+    joints: &mut Array<Atomic<u64>>,
     len: u32,
     count: u32,
-    tiles: u32,
     #[comptime] plan: Plan,
     #[define(S)] _storage: StorageType,
 ) {
-    let shape = comptime!(plan.shape);
-    let tile_items = comptime!(shape.tile_items());
+    let (span, tile_items) = (comptime!(plan.span), comptime!(plan.tile_items()));
+    let tiles = (len + comptime!(tile_items - 1)) / tile_items;
+    let mut tile = CUBE_POS as u32;
+    if tile >= tiles {
+        terminate!();
+    }
+    if comptime!(plan.backwards) {
+        tile = tiles - 1 - tile;
+    }
+    let first = tile * tile_items + UNIT_POS_X * span;
     let value = load(value, 0usize);
     let mut masks = SharedMemory::<u32>::new(comptime!(plan.mask_words()));
-    let mut matches = 0u64;
-    let mut entering = 0u32;
+    let is_needed = tile * tile_items < items_needed(position, len, count);
 
-    let in_order = comptime!(Shape { schedule: Schedule::ByIndex, ..shape });
-    let mut cursor =
-        Cursor::start(states, tiles, comptime!(if plan.looks_back { shape } else { in_order }));
-    let needed = items_needed(position, len, count);
-    let first = cursor.own * tile_items + UNIT_POS_X * comptime!(shape.span);
-
-    if comptime!(plan.looks_back) {
-        // A mismatch is a head, and the value is the number of matches since.
-        let (team, lengths) = (comptime!(shape.team), comptime!(shape.layout));
-        let mut spine = Spine::<OneWord>::new(shape);
-        let mut through_thread = Carry::<OneWord> { heads: 0u32, value: Vector::new(0u32) };
-        loop {
-            // Later blocks wait for a tile that is not needed too, so it passes for mismatches.
-            // That can hide only runs that end after the first.
-            matches = 0u64;
-            if cursor.tile * tile_items < needed {
-                test_tile::<P, S, N>(chunks, items, value, len, cursor.tile, &mut masks, plan);
-                sync_cube();
-                matches = gather(&masks, len, cursor.tile, plan);
-            }
-            let trailing = trailing_matches(matches, comptime!(shape.span));
-            let is_head = trailing < comptime!(shape.span) || cursor.tile + UNIT_POS_X == 0;
-            let own =
-                Carry::<OneWord> { heads: u32::cast_from(is_head), value: Vector::new(trailing) };
-            through_thread.set(own.warp_scan::<Sum>(UNIT_POS_X % team, team, lengths));
-            spine.put(0usize, through_thread);
-            if spine.scan::<Sum>(states, &mut cursor) {
-                break;
-            }
+    let start = if comptime!(plan.path == Path::Tree) {
+        // The tree needs every tile, so one that is not read passes for mismatches. That can hide
+        // only runs that end after the first.
+        let mut matches = 0u64;
+        if is_needed {
+            test_tile::<P, S, N>(chunks, items, value, len, tile, &mut masks, plan);
+            sync_cube();
+            matches = gather(&masks, len, tile, plan);
         }
-        let before = through_thread.before_lane::<Sum>(
-            spine.before_team(0usize),
-            UNIT_POS_X % team,
-            lengths,
-        );
-        entering = select(first == 0, 0u32, word(before.value, 0usize));
+        // Where in the tile the run that leaves a thread starts, or 0 if it comes from earlier.
+        let (offset, trailing) = (UNIT_POS_X * span, trailing_matches(matches, span));
+        let leaving = select(trailing < span, offset + span - trailing, 0u32);
+        let (run_start, last_start) = latest_starts(leaving, comptime!(plan.whole_block));
+
+        // The thread that the tile's first run ends in speaks for the tile.
+        let is_last = UNIT_POS_X == comptime!(plan.block - 1);
+        let speaks = run_start == 0 && (leaving != 0 || is_last);
+        let ends = (offset + u64::trailing_zeros(!matches), tile_items - last_start);
+        let across = join_tiles(joints, speaks, tile, tiles, ends, count, tile_items);
+        min(across, first_run(matches, offset - run_start, first, count, span))
     } else {
-        if cursor.own * tile_items >= needed {
+        if !is_needed {
             terminate!();
         }
         // Thread t takes the chunk t + 1 before the tile, and asks for it ahead of the tile's.
-        let earlier = cursor.own * comptime!(plan.tile_chunks());
+        let earlier = tile * comptime!(plan.tile_chunks());
         let in_halo = UNIT_POS_X < earlier && UNIT_POS_X * comptime!(plan.per_chunk()) + 1 < count;
         let mut halo = Chunk::new(0u32);
         if in_halo {
             halo = chunks[(earlier - 1 - UNIT_POS_X) as usize];
         }
-        test_tile::<P, S, N>(chunks, items, value, len, cursor.own, &mut masks, plan);
+        test_tile::<P, S, N>(chunks, items, value, len, tile, &mut masks, plan);
         let mut mask = 0u32;
         if in_halo {
             mask = test_chunk::<P, N>(halo, value, comptime!(plan.layout));
         }
         masks[slot(comptime!(plan.halo_chunks() - 1) - UNIT_POS_X)] = mask;
         sync_cube();
-        matches = gather(&masks, len, cursor.own, plan);
-        if matches & 1 != 0 {
-            entering = walk_back(&masks, count - 1, plan);
-        }
-    }
-
-    let start = first_run(matches, entering, first, count, comptime!(shape.span));
+        let matches = gather(&masks, len, tile, plan);
+        let entering = walk_back(&masks, select(matches & 1 == 0, 0u32, count - 1), plan);
+        first_run(matches, entering, first, count, span)
+    };
     if plane_any(start != NOWHERE) {
         let lowest = plane_min(start);
-        if UNIT_POS_X.is_multiple_of(comptime!(shape.plane)) {
+        if UNIT_POS_X.is_multiple_of(comptime!(plan.plane)) {
             position[0].fetch_min(lowest);
         }
     }
@@ -197,8 +198,7 @@ fn test_tile<P: Predicate, S: Int, N: Size>(
     masks: &mut SharedMemory<u32>,
     #[comptime] plan: Plan,
 ) {
-    let (block, rows) =
-        (comptime!(plan.shape.block_size), comptime!(plan.thread_chunks() as usize));
+    let (block, rows) = (comptime!(plan.block), comptime!(plan.thread_chunks() as usize));
     let first = tile * comptime!(plan.tile_chunks()) + UNIT_POS_X;
     let loaded = load_vectors(chunks, items, len, first, block, rows, comptime!(plan.layout));
     #[unroll]
@@ -211,14 +211,14 @@ fn test_tile<P: Predicate, S: Int, N: Size>(
 /// A bit for each of this thread's consecutive items. None past the input is set.
 #[cube]
 fn gather(masks: &SharedMemory<u32>, len: u32, tile: u32, #[comptime] plan: Plan) -> u64 {
-    let (rows, span) = (comptime!(plan.thread_chunks()), comptime!(plan.shape.span));
+    let (rows, span) = (comptime!(plan.thread_chunks()), comptime!(plan.span));
     let mut matches = 0u64;
     #[unroll]
     for row in 0..rows {
         let mask = masks[slot(comptime!(plan.halo_chunks() + row) + UNIT_POS_X * rows)];
         matches |= u64::cast_from(mask) << comptime!(u64::from(row * plan.per_chunk()));
     }
-    let first = tile * comptime!(plan.shape.tile_items()) + UNIT_POS_X * span;
+    let first = tile * comptime!(plan.tile_items()) + UNIT_POS_X * span;
     if first + span > len {
         matches &= (1u64 << u64::cast_from(len - min(first, len))) - 1;
     }

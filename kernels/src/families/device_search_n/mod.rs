@@ -5,15 +5,18 @@ mod kernel;
 pub mod reference;
 #[cfg(test)]
 mod tests;
+mod tree;
 
 use cubecl::{prelude::*, server::Handle};
 
 use crate::{
+    WarpShape,
     element::{Element, Layout},
     operator::Predicate,
-    tile::{LaunchError, Shape, States, TileConfig, array, grid},
+    tile::{LaunchError, Schedule, Shape, TileConfig, array, grid},
 };
 pub use cases::cases;
+use kernel::{Path, Plan};
 
 /// Positions, up to the end of the last tile, are `u32`s.
 const MAX_ITEMS: usize = u32::MAX as usize - (1 << 17);
@@ -40,7 +43,7 @@ pub struct SearchN<'a> {
 pub struct SearchConfig {
     pub tile: TileConfig,
     /// The largest count for which a block reads the items before its tile itself. Above it, or
-    /// above one 16-byte load a thread, the block asks earlier blocks by a look-back.
+    /// above one 16-byte load a thread, blocks join the runs at their tiles' ends.
     pub threshold: u32,
 }
 
@@ -54,9 +57,9 @@ impl SearchConfig {
         Self::new(256, 4 * layout.per_chunk() as u32, 64)
     }
 
-    fn looks_back(self, count: usize, layout: Layout) -> bool {
+    fn path(self, count: usize, layout: Layout) -> Path {
         let halo = self.tile.block_size as usize * layout.per_chunk();
-        count > halo.min(self.threshold as usize)
+        if count <= halo.min(self.threshold as usize) { Path::Halo } else { Path::Tree }
     }
 }
 
@@ -64,7 +67,7 @@ impl SearchConfig {
 /// `P::test(item, value)`. If there is none, the answer is `len`.
 ///
 /// - A `count` above `len` is an error. A `count` of 0 is found at 0, in an empty input too.
-/// - Nothing goes back to the host, and no block relies on another making progress.
+/// - Nothing goes back to the host, and no block ever waits for another.
 /// - Tiles that start after a match has been found are not read.
 ///
 /// Without a `config`, one is chosen from the type's size.
@@ -99,47 +102,50 @@ fn launch<P: Predicate, R: Runtime>(
     LaunchError::check_count("consecutive matches", count, len)?;
     LaunchError::check_items_per_thread(config.tile, MAX_ITEMS_PER_THREAD)?;
     let span = config.tile.items_per_thread.next_multiple_of(layout.per_chunk() as u32);
-    // What the blocks scan is the length of a run of matches.
-    let shape = Shape::new(client, config.tile, u32::LAYOUT, 1, span)?;
-    let tiles = (len as u32).div_ceil(shape.tile_items());
-    // The look-back counts heads, of which each thread has one at most, in 31 bits.
-    let threads = tiles as usize * shape.block_size as usize;
-    LaunchError::check_count("threads", threads, i32::MAX as usize - 1)?;
+    let Shape { block_size: block, plane, schedule, .. } =
+        Shape::new(client, config.tile, layout, 1, span)?;
+    let plan = Plan {
+        layout,
+        path: config.path(count, layout),
+        block,
+        plane,
+        span,
+        whole_block: WarpShape::new(client, block, block).expect("a block divides itself"),
+        backwards: schedule == Schedule::Backwards,
+    };
     let input = || array(client, "input", input, len, layout.size());
     let position = || array(client, "position", position, 1, 4);
     let (chunks, items) = (input()?, input()?);
     let value = array(client, "value", value, 1, layout.size())?;
 
-    let looks_back = config.looks_back(count, layout);
-    let states = States::new(client, if looks_back { tiles } else { 0 }, shape);
-    let block = CubeDim::new_1d(shape.block_size);
+    let tiles = (len as u32).div_ceil(plan.tile_items());
+    let joint_count = if plan.path == Path::Tree { tiles.max(1) } else { 1 };
+    let joints = client.empty(8 * joint_count as usize);
+    let joints = || array(client, "joints", &joints, joint_count as usize, 8);
     // SAFETY: `array` has checked every buffer against the lengths that the kernels keep within.
     unsafe {
-        let unless_found = if count == 0 { 0 } else { len as u32 };
-        let blocks = grid(client, states.words.div_ceil(shape.block_size));
         kernel::start_search::launch_unchecked(
             client,
-            blocks,
-            block,
-            states.argument(),
+            grid(client, joint_count.div_ceil(block)),
+            CubeDim::new_1d(block),
+            joints()?,
             position()?,
-            unless_found,
+            if count == 0 { 0 } else { len as u32 },
         );
         if count > 0 {
             kernel::search_tiles::launch_unchecked::<P, R>(
                 client,
                 grid(client, tiles),
-                block,
+                CubeDim::new_1d(block),
                 layout.words(),
                 chunks,
                 items,
                 value,
                 position()?,
-                states.argument(),
+                joints()?,
                 len as u32,
                 count as u32,
-                tiles,
-                kernel::Plan { layout, shape, looks_back },
+                plan,
                 layout.storage(),
             );
         }

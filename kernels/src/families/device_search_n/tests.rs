@@ -88,11 +88,11 @@ fn runs_are_found_across_threads_and_tiles() {
 }
 
 #[test]
-fn runs_are_found_when_every_earlier_block_stalls() {
+fn runs_are_found_when_later_tiles_finish_first() {
     testing::at_plane_widths(|client| {
         let mut config = SearchConfig::new(16, 4, 1);
         config.tile.schedule = Some(Schedule::Backwards);
-        agrees_with_the_reference::<i32>(client, config, 40);
+        agrees_with_the_reference::<i32>(client, config, 150);
     });
 }
 
