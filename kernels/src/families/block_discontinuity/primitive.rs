@@ -89,6 +89,8 @@ pub struct Neighbour<N: Size> {
 pub struct Discontinuity<N: Size> {
     /// Each group's last item, and then each group's first.
     exchange: Exchange<N>,
+    /// This thread's group.
+    slot: u32,
     #[cube(comptime)]
     shape: TileShape,
     #[cube(comptime)]
@@ -99,7 +101,12 @@ pub struct Discontinuity<N: Size> {
 impl<N: Size> Discontinuity<N> {
     pub fn new(#[comptime] shape: TileShape, #[comptime] layout: Layout) -> Discontinuity<N> {
         let exchange = Exchange::<N>::new(comptime!(2 * shape.groups()));
-        Discontinuity::<N> { exchange, shape, layout }
+        let mut slot = UNIT_POS_X / comptime!(shape.group);
+        if comptime!(shape.group > 1) {
+            // A shuffle that moves nothing keeps the compiler from dividing again at every use.
+            slot = plane_shuffle_xor(slot, 0u32);
+        }
+        Discontinuity::<N> { exchange, slot, shape, layout }
     }
 
     /// For each item, the flag between the item before it and itself.
@@ -149,14 +156,14 @@ impl<N: Size> Discontinuity<N> {
         let shape = comptime!(self.shape);
         if UNIT_POS_X % comptime!(shape.group) == comptime!(shape.group - 1) {
             let last = items[comptime!(shape.items_per_thread as usize - 1)];
-            self.exchange.put(UNIT_POS_X / comptime!(shape.group), last);
+            self.exchange.put(self.slot, last);
         }
     }
 
     fn share_first(&mut self, items: &Array<Vector<u32, N>>) {
         let shape = comptime!(self.shape);
         if UNIT_POS_X.is_multiple_of(comptime!(shape.group)) {
-            let slot = comptime!(shape.groups()) + UNIT_POS_X / comptime!(shape.group);
+            let slot = comptime!(shape.groups()) + self.slot;
             self.exchange.put(slot, items[0]);
         }
     }
@@ -166,8 +173,7 @@ impl<N: Size> Discontinuity<N> {
         let lane = UNIT_POS_X % comptime!(shape.group);
         if lane == 0 || lane == comptime!(shape.group - 1) {
             let last = items[comptime!(shape.items_per_thread as usize - 1)];
-            let slot = UNIT_POS_X / comptime!(shape.group)
-                + select(lane == 0, comptime!(shape.groups()).runtime(), 0u32);
+            let slot = self.slot + select(lane == 0, comptime!(shape.groups()).runtime(), 0u32);
             self.exchange.put(slot, select(lane == 0, items[0], last));
         }
     }
@@ -186,7 +192,7 @@ impl<N: Size> Discontinuity<N> {
             before = select(outermost && predecessor.exists, before, moved);
         }
         if UNIT_POS_X.is_multiple_of(group) && !outermost {
-            before = self.exchange.get(UNIT_POS_X / group - 1);
+            before = self.exchange.get(self.slot - 1);
         }
         let mut flags = Sequence::<bool>::new();
         let head = F::flag::<N>(before, items[0], UNIT_POS_X * count, layout);
@@ -209,7 +215,7 @@ impl<N: Size> Discontinuity<N> {
             after = select(outermost && successor.exists, after, moved);
         }
         if UNIT_POS_X % group == comptime!(group - 1) && !outermost {
-            after = self.exchange.get(comptime!(shape.groups() + 1) + UNIT_POS_X / group);
+            after = self.exchange.get(comptime!(shape.groups() + 1) + self.slot);
         }
         let mut flags = Sequence::<bool>::new();
         self.push_inner_flags::<F>(items, &mut flags);
