@@ -21,6 +21,7 @@ use primfleet_proto::runner::{ARCH_VARIABLE, BACKEND_VARIABLE};
 use crate::{
     compile::worker,
     device::{Backend, Device, SOFTWARE},
+    families,
     family::Case,
     runner::{Job, SOFTWARE_SIZE, Tuning},
 };
@@ -160,7 +161,7 @@ fn list(json: bool, selection: &Selection) -> Passed {
 impl Target {
     /// Finds the device and fixes each case for it.
     fn jobs(&self, cases: Vec<Case>) -> Result<(Device, Vec<Job>), Stop> {
-        let tuning = self.tuning(&cases).map_err(Stop::Usage)?;
+        let tuning = self.tuning().map_err(Stop::Usage)?;
         // An agent's software device must not turn into a graphics card that Vulkan also offers.
         let software = self.device.is_none()
             && self.backend.is_none_or(|backend| backend == Backend::Vulkan)
@@ -178,10 +179,10 @@ impl Target {
         Ok((device, jobs))
     }
 
-    fn tuning(&self, cases: &[Case]) -> Result<Tuning> {
-        let mut tuning = Tuning::built_in();
-        self.tuning.iter().try_for_each(|path| tuning.overlay(path))?;
-        self.set.iter().try_for_each(|assignment| tuning.set(assignment, cases))?;
+    fn tuning(&self) -> Result<Tuning> {
+        let (mut tuning, all) = (Tuning::built_in(), families::cases());
+        self.tuning.iter().try_for_each(|path| tuning.overlay(path, &all))?;
+        self.set.iter().try_for_each(|assignment| tuning.set(assignment, &all))?;
         Ok(tuning)
     }
 }

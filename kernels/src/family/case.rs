@@ -108,6 +108,10 @@ impl Case {
         own.chain(self.candidate.iter().flat_map(Config::spelt))
     }
 
+    pub(crate) fn has_grid(&self) -> bool {
+        self.grid.is_some()
+    }
+
     /// This case under each configuration of its grid.
     pub fn grid_cases(&self) -> Vec<Case> {
         let configs = self.grid.iter().flat_map(|grid| grid());

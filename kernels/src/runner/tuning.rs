@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, fs, path::Path};
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, ensure};
 use toml::Value;
 
 use crate::family::{Case, Config};
@@ -17,51 +17,70 @@ type Table = Named<Named<Named<Config>>>;
 pub struct Tuning {
     /// Later tables override earlier ones.
     tables: Vec<Table>,
-    settings: Config,
+    /// What `--set` gave, by family.
+    flags: Named<Config>,
 }
 
 impl Tuning {
     /// `kernels/tuning.toml`, as it was when the binary was built.
     pub fn built_in() -> Self {
         let table = toml::from_str(include_str!("../../tuning.toml"));
-        Tuning { tables: vec![table.expect("tuning.toml is valid")], settings: Config::default() }
+        Tuning { tables: vec![table.expect("tuning.toml is valid")], flags: Named::new() }
     }
 
-    /// Lays the table in `path` over this one.
-    pub fn overlay(&mut self, path: &Path) -> Result<()> {
-        let read = || self.parse(&fs::read_to_string(path)?);
+    /// Lays the table in `path` over this one. `all` is every default case.
+    pub fn overlay(&mut self, path: &Path, all: &[Case]) -> Result<()> {
+        let read = || self.parse(&fs::read_to_string(path)?, all);
         let table = read().with_context(|| format!("cannot use the table {}", path.display()))?;
         self.tables.push(table);
         Ok(())
     }
 
-    fn parse(&self, text: &str) -> Result<Table> {
-        let table: Table = toml::from_str(text)?;
+    fn parse(&self, text: &str, all: &[Case]) -> Result<Table> {
+        let (table, examples): (Table, _) = (toml::from_str(text)?, self.examples(all));
         for (family, rows) in table.values().flatten() {
-            let known = self.tables[0].get(ANY).and_then(|families| families.get(family));
-            let known = known.with_context(|| format!("no family `{family}` has settings"))?;
-            for (key, _) in rows.values().flat_map(Config::iter) {
-                let exists = known.values().any(|row| row.value(key).is_ok());
-                ensure!(exists, "`{family}` has no setting `{key}`");
+            let example = examples.get(family.as_str());
+            let example = example.with_context(|| format!("no family `{family}` has settings"))?;
+            for (key, value) in rows.values().flat_map(Config::iter) {
+                let like = example.value(key).ok();
+                check(
+                    key,
+                    value,
+                    like.with_context(|| format!("`{family}` has no setting `{key}`"))?,
+                )?;
             }
         }
         Ok(table)
     }
 
-    /// Applies `KEY=VALUE` to every case that has that setting; one of `cases` must.
-    pub fn set(&mut self, assignment: &str, cases: &[Case]) -> Result<()> {
+    /// Applies `KEY=VALUE` to every family that has that setting; one must.
+    pub fn set(&mut self, assignment: &str, all: &[Case]) -> Result<()> {
         let (key, text) = assignment.split_once('=').context("a setting is KEY=VALUE")?;
         let (key, text) = (key.trim(), text.trim());
         let value = text.parse().unwrap_or_else(|_| Value::from(text));
-        let Some(config) =
-            cases.iter().map(|case| self.config(ANY, case)).find(|row| row.value(key).is_ok())
-        else {
-            bail!("none of the chosen cases has a setting `{key}`");
-        };
-        let old = config.value(key)?;
-        ensure!(old.same_type(&value), "the setting `{key}` takes a value like {old}, not {text}");
-        self.settings = std::mem::take(&mut self.settings).with(key, value);
+        let mut examples = self.examples(all);
+        examples.retain(|_, example| example.value(key).is_ok());
+        ensure!(!examples.is_empty(), "no family has a setting `{key}`");
+        for (family, example) in examples {
+            check(key, &value, example.value(key)?)?;
+            let flags = self.flags.entry(family.to_owned()).or_default();
+            *flags = std::mem::take(flags).with(key, value.clone());
+        }
         Ok(())
+    }
+
+    /// For each family, a configuration with every setting. The table may leave some to the family's
+    /// own rule, but its grid names them all.
+    fn examples(&self, all: &[Case]) -> BTreeMap<&'static str, Config> {
+        let mut examples = BTreeMap::new();
+        // A family's example comes from a case with a grid, if it has one.
+        for case in all.iter().filter(|case| case.has_grid()).chain(all) {
+            if let Some((family, _)) = case.row {
+                let example = || self.config(ANY, case.grid_cases().first().unwrap_or(case));
+                examples.entry(family).or_insert_with(example);
+            }
+        }
+        examples
     }
 
     pub fn config(&self, arch: &str, case: &Case) -> Config {
@@ -70,11 +89,15 @@ impl Tuning {
         let rows = self.tables.iter().flat_map(|table| {
             places.iter().filter_map(|&(arch, types)| table.get(arch)?.get(*family)?.get(types))
         });
+        let layers = rows.chain(self.flags.get(*family)).chain(&case.candidate);
         let with = |config: Config, (key, value): (&str, &Value)| config.with(key, value.clone());
-        let table = rows.flat_map(Config::iter).fold(Config::default(), with);
-        let settings = self.settings.iter().filter(|(key, _)| table.value(key).is_ok());
-        settings.chain(case.candidate.iter().flat_map(Config::iter)).fold(table.clone(), with)
+        layers.flat_map(Config::iter).fold(Config::default(), with)
     }
+}
+
+fn check(key: &str, value: &Value, like: &Value) -> Result<()> {
+    ensure!(like.same_type(value), "the setting `{key}` takes a value like {like}, not {value}");
+    Ok(())
 }
 
 #[cfg(test)]
@@ -89,11 +112,11 @@ mod tests {
     "#;
 
     fn tuning() -> Tuning {
-        Tuning { tables: vec![toml::from_str(TABLE).unwrap()], settings: Config::default() }
+        Tuning { tables: vec![toml::from_str(TABLE).unwrap()], flags: Named::new() }
     }
 
     fn case(types: &str) -> Case {
-        Case::new("scan", 0, |_| bail!("never prepared")).row("scan", types)
+        Case::new("scan", 0, |_| anyhow::bail!("never prepared")).row("scan", types)
     }
 
     fn shape(tuning: &Tuning, arch: &str, case: &Case) -> (u32, u32) {
@@ -122,11 +145,26 @@ mod tests {
     }
 
     #[test]
+    fn a_setting_that_only_the_grid_names_can_be_overridden() {
+        let all = [case("i8"), case("i32").grid(|| vec![Config::default().with("threshold", 4)])];
+        let mut tuning = tuning();
+        tuning.parse("gfx942.scan.i8.threshold = 8", &all).unwrap();
+        tuning.set("threshold=9", &all).unwrap();
+        assert_eq!(tuning.config("gfx942", &all[0]).number("threshold").unwrap(), 9);
+    }
+
+    #[test]
+    fn the_built_in_table_names_only_real_settings() {
+        let (text, all) = (include_str!("../../tuning.toml"), crate::families::cases());
+        Tuning { tables: vec![], ..Tuning::built_in() }.parse(text, &all).unwrap();
+    }
+
+    #[test]
     fn misspelt_settings_are_refused() {
         let refusal = |assignment| tuning().set(assignment, &[case("i8")]).unwrap_err().to_string();
         assert!(refusal("bz=1").contains("`bz`"));
-        assert!(refusal("bs=many").contains("not many"));
-        let refusal = |text| tuning().parse(text).unwrap_err().to_string();
+        assert!(refusal("bs=many").contains(r#"not "many""#));
+        let refusal = |text| tuning().parse(text, &[case("i8")]).unwrap_err().to_string();
         assert!(refusal("a.scam.i8.bs = 1").contains("`scam`"));
         assert!(refusal("a.scan.i8.bz = 1").contains("`bz`"));
     }
