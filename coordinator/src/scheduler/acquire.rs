@@ -77,9 +77,12 @@ impl Scheduler {
         None
     }
 
-    /// After a node fault, the others get their turn first.
+    /// After a node fault, the others get their turn first, unless none of them takes it.
     fn sits_out(&self, target: &Target, site: &Site) -> bool {
-        target.faults.devices.contains(&site.device.id) && !self.all_have_faulted(target, site)
+        let faults = &target.faults;
+        faults.devices.contains(&site.device.id)
+            && (!target.grants.is_empty() || self.now < faults.last + self.settings.lease_ms)
+            && !self.all_have_faulted(target, site)
     }
 
     /// Whether every device that could do the work of `site` has had a fault since the last progress.

@@ -97,7 +97,9 @@ impl Scheduler {
     fn node_fault(&mut self, at: At, site: &Site, lease: u64, reason: &str) {
         tracing::warn!(device = site.device.id, hostname = site.hostname, reason, "node fault");
         self.release(lease);
+        let now = self.now;
         let faults = self.faults(at);
+        faults.last = now;
         faults.devices.insert(site.device.id.clone());
         faults.count += 1;
         if faults.count < FAULTS_TO_GIVE_UP || !self.all_have_faulted(self.target(at), site) {

@@ -15,6 +15,8 @@ mod plan;
 mod progress;
 pub mod run;
 mod shard;
+#[cfg(test)]
+mod tests;
 
 use std::collections::BTreeMap;
 

@@ -67,6 +67,7 @@ pub struct Target {
 pub struct Faults {
     pub devices: BTreeSet<String>,
     pub count: u32,
+    pub last: Millis,
 }
 
 pub struct Run {
