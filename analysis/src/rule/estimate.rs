@@ -14,6 +14,9 @@ const OUTLIER_RATIO: f64 = 0.04;
 const DEVIATION_PER_MAD: f64 = 1.4826;
 /// No device repeats itself better than this, however well a few rounds happen to agree.
 const LEAST_DEVIATION: f64 = 0.001;
+/// A gap between samples that is wider than both of these leads to an outlier, and is no tick.
+const COARSEST_TICK_NS: f64 = 2500.0;
+const COARSEST_TICK_RATIO: f64 = 0.02;
 /// Quantiles for more degrees of freedom hardly differ, and are smaller.
 const MOST_FREEDOM: usize = 200;
 
@@ -26,7 +29,8 @@ pub fn invocation_time(samples_ns: &[f64]) -> Option<f64> {
     let middle = quantile(&samples, 0.5)?;
     let below = samples.partition_point(|&sample| sample < middle);
     let above = samples.len() - samples.partition_point(|&sample| sample <= middle);
-    let tick = smallest_gap(&samples).filter(|&gap| gap <= middle).unwrap_or(0.0);
+    let coarsest = f64::max(COARSEST_TICK_NS, COARSEST_TICK_RATIO * middle).min(middle);
+    let tick = smallest_gap(&samples).filter(|&gap| gap <= coarsest).unwrap_or(0.0);
     Some(middle + tick * (above as f64 - below as f64) / samples.len() as f64)
 }
 
@@ -201,6 +205,12 @@ mod tests {
     fn tied_samples_show_a_fraction_of_a_tick() {
         assert_eq!(invocation_time(&[1000.0, 1000.0, 1000.0, 1100.0]), Some(1025.0));
         assert_eq!(invocation_time(&[1000.0, 1000.0, 1000.0, 1100.0, 9000.0]), Some(1040.0));
+    }
+
+    #[test]
+    fn the_gap_to_an_outlier_is_no_tick() {
+        assert_eq!(invocation_time(&[1e6, 1e6, 2e6]), Some(1e6));
+        assert_eq!(invocation_time(&[1e5, 1e5, 1e5, 1e5, 1.5e5]), Some(1e5));
     }
 
     #[test]
