@@ -11,6 +11,7 @@ const FILES: &[&str] = &[
     "primfleet/journal/nightly.proto",
     "primfleet/v1/fleet.proto",
     "primfleet/v1/coordinator.proto",
+    "primfleet/v1/tuning.proto",
     "primfleet/journal/journal.proto",
 ];
 /// The messages that runners and `--json` print.
@@ -26,6 +27,10 @@ const JSON_MESSAGES: &[&str] = &[
     "Pruned",
     "Schedule",
     "CaseResult",
+    "TuneReport",
+    "TuneStage",
+    "TunedRow",
+    "Standing",
     "RunStatus",
     "ArchStatus",
     "RunProblem",

@@ -122,7 +122,6 @@ impl Coordinator {
     }
 
     /// Waits for a run to finish, and reads its results and verdicts, without its samples.
-    #[allow(dead_code)]
     pub async fn outcome(&self, run: RunId) -> Result<Analysis> {
         let mut finished = self.finished.subscribe();
         while self.status(run).await?.exit_status.is_none() {

@@ -81,7 +81,10 @@ impl Coordinator {
         // Reports come from the files, so that they show nothing that the files lack.
         let analysis = Analysis::read_results(&folder)?;
         report::write(&analysis, &folder)?;
-        self.dataset.add(&analysis)?;
+        // Tuning times configurations that no commit ships.
+        if status.origin != "tune" {
+            self.dataset.add(&analysis)?;
+        }
         let counts = Verdict::ALL
             .into_iter()
             .map(|verdict| (verdict.name().to_owned(), analysis.count(verdict) as u64));

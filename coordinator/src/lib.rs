@@ -20,5 +20,6 @@ mod service;
 mod slurm;
 mod store;
 mod submission;
+mod tune;
 
 pub use cli::main;

@@ -39,6 +39,7 @@ impl Server {
                 FleetServer::new(FleetService(coordinator.clone()))
                     .max_decoding_message_size(MESSAGE_BYTES),
             )
+            .add_service(crate::service::tuning::server(coordinator.clone()))
             .add_service(
                 RunsServer::new(RunsService(coordinator.clone()))
                     .max_decoding_message_size(MESSAGE_BYTES),

@@ -85,7 +85,12 @@ impl Job<'_> {
         let artifact = store.artifacts.get(&hash, || Ok::<_, Setback>(packed.clone()))?;
         let mut cases = Vec::new();
         for binary in &outputs.binaries {
-            cases.extend(self.list(&artifact, &binary.to_string_lossy(), build.grid)?);
+            let binary = binary.to_string_lossy();
+            cases.extend(self.list(&artifact, &binary, false)?);
+            if build.grid {
+                let grid = self.list(&artifact, &binary, true)?;
+                cases.extend(grid.into_iter().filter(|case| case.candidate.is_some()));
+            }
         }
         check_distinct(&cases)?;
         link.upload(&hash, &packed, self.stop)?;

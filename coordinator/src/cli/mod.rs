@@ -10,6 +10,7 @@ mod report;
 mod serve;
 mod status;
 mod submit;
+mod tune;
 
 use std::{path::PathBuf, process::ExitCode};
 
@@ -88,6 +89,8 @@ enum Command {
     Compare(compare::Compare),
     /// Store result files as a run of a commit
     Import(import::Import),
+    /// Find each kernel's best configuration, and write the tuning table
+    Tune(tune::Tune),
     /// Give a device, or all of a node's, no more work
     Drain(agents::Drain),
     /// Put a drained or quarantined device back in service
@@ -105,6 +108,7 @@ impl Command {
             Command::Report(command) => command.run(global).await,
             Command::Compare(command) => command.run(global).await,
             Command::Import(command) => command.run(global).await,
+            Command::Tune(command) => command.run(global).await,
             Command::Drain(command) => command.run(global).await,
             Command::Restore(command) => command.run(global).await,
         }

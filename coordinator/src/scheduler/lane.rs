@@ -61,6 +61,8 @@ pub struct Lane {
     pub leased: usize,
     pub done: usize,
     pub finished: bool,
+    /// The length of all invocations, discarded ones too.
+    pub busy_ms: u64,
 }
 
 impl Lane {
@@ -76,6 +78,7 @@ impl Lane {
             leased: 0,
             done: 0,
             finished: false,
+            busy_ms: 0,
         }
     }
 
@@ -121,6 +124,8 @@ impl Lane {
         site: &Site,
         result: &ShardResult,
     ) {
+        let durations = result.invocations.iter().map(|invocation| invocation.duration_ms);
+        self.busy_ms = durations.fold(self.busy_ms, u64::saturating_add);
         let counted = Counted::of(&result.invocations);
         let mut sampled = Vec::new();
         for (case, round) in items(shard) {

@@ -13,6 +13,7 @@ use primfleet_proto::{
 use regex::Regex;
 
 use super::run::Run;
+use crate::tune::grid;
 
 /// A case that only one side has is checked and timed, but there is nothing to decide.
 const ONE_SIDED_ROUNDS: u32 = 3;
@@ -25,16 +26,19 @@ pub fn select(
     policy: impl Fn(&str) -> Policy,
 ) -> Result<Vec<PlannedCase>, regex::Error> {
     let (in_base, in_head) = (by_id(base), by_id(head));
-    let pairs: Vec<(&str, &str)> = if spec.cases.is_empty() {
+    let pairs: Vec<(&str, &str)> = if !spec.cases.is_empty() {
+        spec.cases.iter().map(|pair| (pair.base.as_str(), pair.head.as_str())).collect()
+    } else if spec.grid {
+        let rows = grid::rows(head, &Regex::new(&spec.filter)?);
+        let inputs = rows.iter().flat_map(|row| &row.inputs);
+        let listed = inputs.filter_map(|input| in_head.get(input.as_str()));
+        listed.map(|case| (case.case.as_str(), case.case.as_str())).collect()
+    } else {
         let filter = Regex::new(&spec.filter)?;
         let removed = base.iter().filter(|case| !in_head.contains_key(case.case.as_str()));
-        let wanted = head.iter().chain(removed).filter(|case| match &case.candidate {
-            Some(candidate) => spec.grid && filter.is_match(&candidate.default_case),
-            None => !spec.grid && filter.is_match(&case.case),
-        });
+        let wanted = head.iter().chain(removed);
+        let wanted = wanted.filter(|case| case.candidate.is_none() && filter.is_match(&case.case));
         wanted.map(|case| (case.case.as_str(), case.case.as_str())).collect()
-    } else {
-        spec.cases.iter().map(|pair| (pair.base.as_str(), pair.head.as_str())).collect()
     };
     let planned = pairs.into_iter().map(|(base, head)| {
         let Policy { resolution, smallest_effect, max_rounds } = policy(head);

@@ -32,7 +32,9 @@ impl Scheduler {
             .try_fold(0.0, |most, target| {
                 self.seconds_left(target).map(|seconds| f64::max(most, seconds))
             });
+        let lanes = run.targets.iter().flat_map(|target| &target.lanes);
         Some(RunStatus {
+            device_seconds: lanes.fold(0.0, |sum, lane| sum + lane.busy_ms as f64 / 1e3),
             state: state.unwrap_or("reporting").into(),
             archs,
             problems: run.problems().into_iter().map(problem_status).collect(),

@@ -2,6 +2,7 @@
 
 mod fleet;
 mod runs;
+pub mod tuning;
 
 use std::{future::Future, pin::Pin};
 
@@ -32,6 +33,11 @@ pub struct Sink<T>(mpsc::Sender<Result<T, Status>>);
 impl<T> Sink<T> {
     pub async fn send(&self, message: T) -> Result<()> {
         self.0.send(Ok(message)).await.map_err(|_| anyhow::anyhow!("the client has gone"))
+    }
+
+    /// Returns once the client has gone.
+    pub async fn closed(&self) {
+        self.0.closed().await;
     }
 
     /// Sends all that `reader` holds, in chunks.

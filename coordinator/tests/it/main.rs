@@ -7,3 +7,4 @@ mod result_files;
 mod slurm;
 mod submit;
 mod support;
+mod tune;

@@ -179,7 +179,7 @@ impl FromStr for Harness {
 }
 
 impl Binary<'_> {
-    /// How to list the cases. `grid` adds a native runner's tuning grid. primbench and NVBench
+    /// How to list the cases. `grid` asks for a native runner's tuning grid. primbench and NVBench
     /// binaries need a device even for this.
     pub fn list(&self, scratch: &Path, grid: bool) -> Result<Listing, HarnessError> {
         self.harness.check_args(self.args)?;
