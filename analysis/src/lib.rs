@@ -20,6 +20,8 @@ mod words;
 
 pub use analysis::Analysis;
 pub use error::Error;
+#[doc(hidden)]
+pub use page::STYLE;
 pub use parquet::FORMAT_VERSION;
 pub use unpaired::unpaired;
 pub use verdict::{Verdict, VerdictRow};

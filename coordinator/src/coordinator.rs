@@ -142,12 +142,17 @@ pub fn run_id(name: &str) -> Result<RunId> {
     Ok(id.map_err(|_| Refusal::BadInput(format!("`{name:.80}` is not a run number")))?.into())
 }
 
-fn lock(data: &Path) -> Result<File> {
+pub fn create_data(data: &Path) -> Result<()> {
     if !data.exists() {
         fs::create_dir_all(data).with_context(|| format!("cannot create {}", data.display()))?;
         // The default directory is inside the user's checkout.
         fs::write(data.join(".gitignore"), "*\n")?;
     }
+    Ok(())
+}
+
+fn lock(data: &Path) -> Result<File> {
+    create_data(data)?;
     let lock = File::create(data.join("lock"))
         .with_context(|| format!("cannot write in {}", data.display()))?;
     match lock.try_lock() {

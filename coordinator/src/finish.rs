@@ -15,6 +15,7 @@ use primfleet_proto::{
 
 use crate::{
     coordinator::{Coordinator, database},
+    failures::Failures,
     scheduler::{
         RunId, policy,
         run::{Run, Site, granted_shard},
@@ -58,7 +59,10 @@ impl Coordinator {
         let this = self.clone();
         let status = tokio::task::spawn_blocking(move || {
             let store = Store::open(&database(&this.data))?;
-            this.publish(assemble(&store, run)?, status)
+            let (data, failures) = assemble(&store, run)?;
+            let status = this.publish(data, status)?;
+            failures.write(&this.dataset.run_dir(&status.suite, &status.run))?;
+            anyhow::Ok(status)
         });
         let status = status.await??;
         tracing::info!(run, exit_status = status.exit_status, "run finished");
@@ -98,10 +102,13 @@ impl Coordinator {
     }
 }
 
-fn assemble(store: &Store, id: RunId) -> Result<RunData> {
-    let mut assembly = Assembly::default();
-    let run = store.replay(id, |run, fact| assembly.visit(run, fact))?;
-    Ok(assembly.finish(id, &run))
+fn assemble(store: &Store, id: RunId) -> Result<(RunData, Failures)> {
+    let (mut assembly, mut failures) = (Assembly::default(), Failures::default());
+    let run = store.replay(id, |run, fact| {
+        assembly.visit(run, fact);
+        failures.visit(run, fact);
+    })?;
+    Ok((assembly.finish(id, &run), failures))
 }
 
 /// Gathers the measurements of a journal as it is replayed.

@@ -3,14 +3,17 @@
 //! The `coordinator` binary and its gRPC services are the interface. This library exists for the
 //! binary and the benchmarks, and is not an API to build on.
 
+mod access;
 mod artifacts;
 mod cli;
 mod coordinator;
 mod dispatcher;
+mod failures;
 mod finish;
 mod git;
 #[allow(dead_code)]
 mod history;
+mod metrics;
 mod nightly;
 mod refusal;
 mod results;
@@ -21,5 +24,6 @@ mod slurm;
 mod store;
 mod submission;
 mod tune;
+mod web;
 
 pub use cli::main;

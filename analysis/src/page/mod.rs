@@ -7,6 +7,8 @@ use serde::Serialize;
 
 use crate::Error;
 
+/// The reports' style sheet, on which the coordinator's pages build.
+pub const STYLE: &str = include_str!("style.css");
 const POLICY: &str =
     "default-src 'none'; style-src 'unsafe-inline'; script-src 'unsafe-inline'; img-src data:";
 
@@ -22,7 +24,7 @@ pub fn document(title: &str, body: Markup, data: &impl Serialize, script: &str) 
                 meta http-equiv="Content-Security-Policy" content=(POLICY);
                 link rel="icon" href="data:,";
                 title { (title) }
-                style { (PreEscaped(include_str!("style.css"))) }
+                style { (PreEscaped(STYLE)) }
             }
             body {
                 main { (body) }

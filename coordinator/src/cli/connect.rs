@@ -2,7 +2,6 @@
 
 use std::{
     error::Error,
-    net::Ipv4Addr,
     path::{Path, PathBuf},
     time::Duration,
 };
@@ -20,7 +19,7 @@ use super::{DEFAULT_DATA, Global};
 use crate::{
     coordinator::{Coordinator, InUse, Limits, database},
     refusal::Refusal,
-    server::{Server, url_file},
+    server::{Server, local_address},
 };
 
 #[derive(Args)]
@@ -65,7 +64,7 @@ impl Location {
                 .coordinator
                 .as_deref()
                 .context("give --coordinator URL, set PRIMFLEET_COORDINATOR, or use --local")?;
-            return self.dial(url);
+            return dial(url, &self.endpoint);
         }
         let data = self.data.as_deref().unwrap_or(Path::new(DEFAULT_DATA));
         if needs == Needs::Stored && !database(data).exists() {
@@ -76,26 +75,31 @@ impl Location {
         let config = Config { slurm: Default::default(), ..config };
         let coordinator = match Coordinator::open(data, config, Limits::default()) {
             Err(error) if error.is::<InUse>() && needs != Needs::Agent => {
-                return self.dial(&std::fs::read_to_string(url_file(data)).context(error)?);
+                let (url, endpoint) = local_address(data).context(error)?;
+                return dial(&url, &endpoint);
             }
             opened => opened?,
         };
-        let server = Server::start(coordinator, (Ipv4Addr::LOCALHOST, 0).into())?;
-        let mut session = self.dial(&server.url)?;
+        let server = Server::start_local(coordinator)?;
+        let (url, endpoint) = local_address(data)?;
+        let mut session = dial(&url, &endpoint)?;
         if needs == Needs::Agent {
-            session.agent = Some(start_agent(&server).await?);
+            session.agent = Some(start_agent(&server, endpoint).await?);
         }
         session.server = Some(server);
         Ok(session)
     }
+}
 
-    fn dial(&self, url: &str) -> Result<Session> {
-        Ok(Session { connection: self.endpoint.channel(url)?, server: None, agent: None })
-    }
+fn dial(url: &str, endpoint: &Endpoint) -> Result<Session> {
+    Ok(Session { connection: endpoint.channel(url)?, server: None, agent: None })
 }
 
 /// Returns once the agent has registered.
-async fn start_agent(server: &Server) -> Result<(CancellationToken, JoinHandle<Result<()>>)> {
+async fn start_agent(
+    server: &Server,
+    endpoint: Endpoint,
+) -> Result<(CancellationToken, JoinHandle<Result<()>>)> {
     // No agent knows this address, whatever the database says of them.
     let forget_agents = server.coordinator.dispatcher.call(|core| {
         core.scheduler
@@ -106,6 +110,7 @@ async fn start_agent(server: &Server) -> Result<(CancellationToken, JoinHandle<R
     });
     forget_agents.await?;
     let mut options = Options::new(server.url.clone(), server.coordinator.data.join("agent"));
+    options.endpoint = endpoint;
     options.software = std::env::var_os("PRIMFLEET_SOFTWARE").is_some_and(|value| value == "1");
     let stop = CancellationToken::new();
     let agent = tokio::spawn(primfleet_agent::run(options, stop.clone()));

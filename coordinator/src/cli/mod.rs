@@ -1,5 +1,6 @@
 //! The `coordinator` command line. Each subcommand has a module, and returns its exit status.
 
+mod access;
 mod agents;
 mod compare;
 mod connect;
@@ -12,10 +13,10 @@ mod status;
 mod submit;
 mod tune;
 
-use std::{path::PathBuf, process::ExitCode};
+use std::{io::Write, path::PathBuf, process::ExitCode};
 
 use anyhow::Result;
-use clap::{Args, Parser, Subcommand};
+use clap::{Args, CommandFactory, Parser, Subcommand};
 use primfleet_suites::config::Config;
 use tonic::{Code, Status};
 
@@ -33,12 +34,15 @@ const DEFAULT_CONFIG: &str = "primfleet.toml";
 
 /// Did this commit make anything slower or wrong, on any of our GPUs?
 #[derive(Parser)]
-#[command(name = "coordinator", version, after_help = EXIT_HELP)]
+#[command(name = "coordinator", version, after_help = EXIT_HELP, arg_required_else_help = true)]
 struct Cli {
     #[command(flatten)]
     global: Global,
+    /// Print a completion script and exit
+    #[arg(long, value_name = "SHELL")]
+    completions: Option<clap_complete::Shell>,
     #[command(subcommand)]
-    command: Command,
+    command: Option<Command>,
 }
 
 const EXIT_HELP: &str = "Exit status, first that applies:
@@ -75,6 +79,8 @@ impl Global {
 enum Command {
     /// Serve agents and submitters
     Serve(serve::Serve),
+    /// Set up TLS and tokens, which any address but loopback needs
+    Access(access::Access),
     /// Compare a commit with its base
     Submit(submit::Submit),
     /// Show recent runs, or one run
@@ -101,6 +107,7 @@ impl Command {
     async fn run(self, global: &Global) -> Result<u8> {
         match self {
             Command::Serve(command) => command.run(global).await,
+            Command::Access(command) => command.run(global).await,
             Command::Submit(command) => command.run(global).await,
             Command::Status(command) => command.run(global).await,
             Command::Agents(command) => command.run(global).await,
@@ -116,7 +123,17 @@ impl Command {
 }
 
 pub fn main() -> ExitCode {
-    let Cli { global, command } = Cli::parse();
+    let Cli { global, completions, command } = Cli::parse();
+    if let Some(shell) = completions {
+        let mut script = Vec::new();
+        clap_complete::generate(shell, &mut Cli::command(), "coordinator", &mut script);
+        return std::io::stdout()
+            .write_all(&script)
+            .map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS);
+    }
+    let Some(command) = command else {
+        Cli::command().error(clap::error::ErrorKind::MissingSubcommand, "name a command").exit()
+    };
     let serving = matches!(command, Command::Serve(_));
     primfleet_agent::logging::init(serving && global.json, if serving { "info" } else { "warn" });
     let outcome = tokio::runtime::Runtime::new().map_err(Into::into).and_then(|runtime| {

@@ -1,6 +1,10 @@
 //! `coordinator serve`.
 
-use std::{net::SocketAddr, path::PathBuf, time::Duration};
+use std::{
+    net::{Ipv4Addr, SocketAddr},
+    path::PathBuf,
+    time::Duration,
+};
 
 use anyhow::{Result, ensure};
 use clap::Args;
@@ -12,10 +16,12 @@ use crate::{
     server::Server,
 };
 
+pub const DEFAULT_PORT: u16 = 7311;
+
 #[derive(Args)]
 pub struct Serve {
-    /// The address to listen on; any but loopback needs TLS and tokens
-    #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:7311")]
+    /// The address to listen on; any but loopback needs `coordinator access init` first
+    #[arg(long, value_name = "ADDR", default_value_t = (Ipv4Addr::LOCALHOST, DEFAULT_PORT).into())]
     listen: SocketAddr,
     /// Holds the database, the artifacts and every run's reports
     #[arg(long, value_name = "DIR", default_value = DEFAULT_DATA)]

@@ -3,6 +3,7 @@
 mod fleet;
 mod runs;
 pub mod tuning;
+mod standard;
 
 use std::{future::Future, pin::Pin};
 
@@ -11,6 +12,7 @@ pub use fleet::FleetService;
 use futures::Stream;
 use primfleet_proto::limits::CHUNK_BYTES;
 pub use runs::{REPORT_FILES, RunsService};
+pub use standard::with_standard;
 use tokio::{
     io::{AsyncRead, AsyncReadExt},
     sync::mpsc,

@@ -1,10 +1,14 @@
 //! The `coordinator` and `agent` binaries, used as their users use them.
 
+mod access;
 mod faults;
 mod fleet;
 mod harnesses;
+mod inputs;
+mod operations;
 mod result_files;
 mod slurm;
 mod submit;
 mod support;
 mod tune;
+mod web;

@@ -2,6 +2,8 @@
 
 pub mod rounds;
 
+pub mod http;
+
 use std::{
     fs::{self, File},
     os::unix::fs::PermissionsExt,

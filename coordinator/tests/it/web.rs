@@ -1,0 +1,134 @@
+//! The web page. With `PRIMFLEET_SCREENSHOTS=DIR`, the browser's test keeps pictures of it.
+
+use std::{env, fs, os::unix::fs::MetadataExt, process::Command};
+
+use crate::support::{Ran, SCRIPTED_SUITE, Scratch, wait_until};
+
+const MARKUP: &str = "<i>&amp;</i><script>document.title='taken'</script>";
+const AS_TEXT: &str = "&lt;i&gt;&amp;amp;&lt;/i&gt;&lt;script&gt;";
+
+/// Run 1 has a regression and a crash, run 2 does not build, and run 3 waits. Subjects, case names,
+/// logs and a device's note all hold markup.
+fn make_runs(scratch: &Scratch, run: impl Fn(&[&str]) -> Ran) {
+    let dies = "a/<i>dies</i>";
+    scratch
+        .commit_cases("base", &[("a/same", 1e3, "ok"), ("a/slow", 1e3, "ok"), (dies, 1e3, "ok")]);
+    scratch.commit_cases(
+        "Unroll the scan",
+        &[("a/same", 1e3, "ok"), ("a/slow", 2e3, "ok"), (dies, 1e3, "crash")],
+    );
+    let noisy = include_str!("support/scripted.sh")
+        .replace("\nsleep", &format!("\necho \"memory fault {MARKUP}\" >&2\nsleep"));
+    scratch.commit(MARKUP, &[("scripted.sh", &noisy)]);
+    run(&["submit", "--commit=HEAD", "--base=HEAD~2", "--arch=software", "--wait"]).expect(1);
+    scratch.commit(
+        "Drop a header",
+        &[("build.sh", &format!("echo \"no such file {MARKUP}\"; false"))],
+    );
+    run(&["submit", "--commit=HEAD", "--wait"]).expect(1);
+    run(&["submit", "--commit=HEAD~", "--arch=gfx942"]).expect(0);
+    let devices = run(&["agents", "--json"]).json();
+    run(&["drain", devices[0]["device"].as_str().unwrap(), "--reason", MARKUP]).expect(0);
+}
+
+/// `load` gives the HTML at a path.
+fn check_pages(load: impl Fn(&str) -> String) {
+    for (path, texts) in [
+        ("/", &["no agent for gfx942", "1 regressed", ">drained<", "/runs/1/report.html"][..]),
+        ("/runs/1", &["Run 1: failed", ">crashed<", "a/&lt;i&gt;dies", "memory fault &lt;i&gt;"]),
+        ("/runs/2", &["does not build", "no such file &lt;i&gt;"]),
+        ("/runs/3", &["Run 3: waiting"]),
+    ] {
+        let page = load(path);
+        for text in texts.iter().chain([&AS_TEXT]) {
+            assert!(page.contains(text), "no {text:?} in {path}: {page}");
+        }
+        assert!(!page.contains("<i>") && !page.contains("<script"), "{path}: {page}");
+    }
+}
+
+#[test]
+fn the_pages_show_the_fleet_and_serve_only_a_runs_reports() {
+    let scratch = Scratch::new(SCRIPTED_SUITE);
+    let served = scratch.serve(&[]);
+    let get = |path: &str| scratch.get(&format!("{}{path}", served.url), &[]);
+    get("/").expect(200).says("No agent has registered");
+    let _agents = served.agents(1);
+    make_runs(&scratch, |args| served.run(args));
+    check_pages(|path| get(path).expect(200).body);
+
+    let policy = |path| get(path).expect(200).header("content-security-policy").to_owned();
+    assert!(policy("/").starts_with("default-src 'none'") && !policy("/").contains("script-src"));
+    assert!(policy("/runs/1/report.html").contains("script-src 'unsafe-inline';"));
+    let junit = get("/runs/1/junit.xml").expect(200);
+    assert!(junit.header("content-type").starts_with("text/plain"));
+    get("/runs/1/verdicts.parquet").expect(200).says("PAR1");
+    get("/runs/1/..%2F..%2F..%2Fprimfleet.db").expect(404);
+    get("/runs/3/report.html").expect(409).says("still waiting");
+    get("/runs/4").expect(404).says("there is no run 4");
+    get("/runs/%3Ci%3E").expect(400).says("&lt;i&gt;");
+}
+
+fn chromium(scratch: &Scratch, url: &str, arguments: &[&str]) -> String {
+    let mut command = Command::new(env::var_os("CHROMIUM").unwrap_or("chromium".into()));
+    command.args(["--headless", "--disable-gpu", "--no-first-run", "--no-proxy-server"]);
+    command.args(["--disable-background-networking", "--disable-component-update"]);
+    // Chromium takes an authority only from the user's own store. Other tests check the certificate.
+    command.args(["--ignore-certificate-errors", "--hide-scrollbars"]);
+    // As root it will not start with its sandbox.
+    command.args((fs::metadata(scratch.path("")).unwrap().uid() == 0).then_some("--no-sandbox"));
+    let profile = tempfile::tempdir().unwrap();
+    command.arg(format!("--user-data-dir={}", profile.path().display()));
+    Ran::of(command.args(arguments).arg(url)).expect(0).stdout
+}
+
+#[test]
+#[ignore = "needs Chromium"]
+fn a_browser_signs_in_with_a_readers_token() {
+    let scratch = Scratch::new(SCRIPTED_SUITE);
+    scratch.set_up_access();
+    let served = scratch.serve(&[]);
+    let _agent = scratch.trusted_agent(&served.url);
+    make_runs(&scratch, |args| scratch.run_as("submitter", &served.url, args));
+    let signed_in = served.url.replace("//", &format!("//me:{}@", scratch.token("reader")));
+    let load = |path: &str| chromium(&scratch, &format!("{signed_in}{path}"), &["--dump-dom"]);
+    check_pages(load);
+    // Only the report's script, which the policy must let run, writes this.
+    assert!(load("/runs/1/report.html").contains(">3 of 3<"));
+    assert!(!chromium(&scratch, &served.url, &["--dump-dom"]).contains("Queue"));
+
+    if let Some(keep) = env::var_os("PRIMFLEET_SCREENSHOTS") {
+        fs::create_dir_all(&keep).unwrap();
+        for (name, path) in [("fleet", "/"), ("run", "/runs/1")] {
+            let picture = format!("--screenshot={}/{name}.png", keep.display());
+            chromium(
+                &scratch,
+                &format!("{signed_in}{path}"),
+                &["--window-size=1280,900", &picture],
+            );
+        }
+    }
+}
+
+#[test]
+#[ignore = "needs Chromium"]
+fn a_page_in_the_browser_cannot_submit_to_an_open_coordinator() {
+    let scratch = Scratch::new(SCRIPTED_SUITE);
+    scratch.commit_cases("base", &[]);
+    scratch.commit_cases("head", &[]);
+    let served = scratch.serve(&[]);
+    // A whole gRPC frame: commit HEAD on architecture x.
+    let page = format!(
+        r#"<script>for (const mode of ["no-cors", "cors"]) fetch("{}/primfleet.v1.Runs/Submit", {{
+            method: "POST", mode, headers: {{ "content-type": "application/grpc" }},
+            body: "\0\0\0\0\x09\x12\x04HEAD\x2a\x01x" }})</script>"#,
+        served.url
+    );
+    fs::write(scratch.path("site.html"), page).unwrap();
+    let site = format!("file://{}", scratch.path("site.html").display());
+    chromium(&scratch, &site, &["--dump-dom", "--virtual-time-budget=5000"]);
+    wait_until("both requests are refused", || {
+        fs::read_to_string(&served.process.log).unwrap().matches("refused").count() == 2
+    });
+    served.run(&["status"]).says("no runs");
+}
