@@ -17,6 +17,7 @@ use cubecl_runtime::memory_management::ManagedMemoryHandle;
 
 use super::{
     Backing, Launch,
+    repeatable::Repeatable,
     server::{Arguments, Pending},
     task::{self, Forwarded},
 };
@@ -60,7 +61,7 @@ impl<R: Runtime> Forward<R> {
     pub fn lower<C>(&mut self, shared_bytes: fn(&C::Representation) -> usize) -> Result<Lower>
     where
         R: Runtime<Compiler = C>,
-        C: Compiler<CompilationOptions: Clone + Sync> + Default,
+        C: Repeatable<CompilationOptions: Clone + Sync> + Default,
     {
         let (sender, receiver) = mpsc::channel();
         let (probe, stream) = (Box::new(Probe::<C>(sender)), StreamId::current());
@@ -99,7 +100,7 @@ impl<R: Runtime> Forward<R> {
     }
 }
 
-impl<R: Runtime> Backing for Forward<R> {
+impl<R: Runtime<Compiler: Repeatable>> Backing for Forward<R> {
     fn allocate(&mut self, memory: ManagedMemoryHandle, size: u64, stream: StreamId) {
         self.server.initialize_memory(memory, size, stream);
     }

@@ -7,6 +7,7 @@
 mod forward;
 pub(crate) mod memory;
 mod recorder;
+mod repeatable;
 mod server;
 mod task;
 

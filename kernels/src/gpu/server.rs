@@ -13,7 +13,7 @@ use cubecl::{
     backtrace::BackTrace,
     bytes::Bytes,
     device::{DeviceId, DeviceService, ServerUtilitiesHandle},
-    future::DynFut,
+    future::{DynFut, block_on},
     ir::DeviceProperties,
     prelude::*,
     profile::ProfileDuration,
@@ -106,7 +106,9 @@ impl Server {
     /// Reports the stream's first error, its own or the back end's, and clears the rest.
     fn take_error(&mut self, stream: StreamId) -> Result<(), ServerError> {
         let flushed = self.attempt(|backing| backing.flush(stream)).flatten();
-        flushed.and(self.errors.remove(&stream).map_or(Ok(()), Err))
+        let Some(own) = self.errors.remove(&stream) else { return flushed };
+        // Allocations also fail once a kernel has faulted, and then that is the error to report.
+        flushed.and(self.attempt(|backing| block_on(backing.sync(stream))).flatten()).and(Err(own))
     }
 
     fn wait<T: 'static>(
@@ -146,9 +148,9 @@ impl ComputeServer for Server {
             })
         });
         if let Err(cause) = allocated {
-            let full = ["can't allocate buffer", "HIP allocation error: 2", "Out of Memory"]
-                .iter()
-                .any(|sign| cause.to_string().contains(sign));
+            // cubecl-hip calls every failed allocation an unknown error.
+            let signs = ["can't allocate buffer", "Out of Memory", "Unknown error"];
+            let full = signs.iter().any(|sign| cause.to_string().contains(sign));
             let too_big = IoError::BufferTooBig { size, backtrace: BackTrace::default() };
             self.errors.insert(stream, if full { too_big.into() } else { cause });
         }

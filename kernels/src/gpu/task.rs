@@ -12,7 +12,10 @@ use cubecl::{
     server::{Handle, KernelArguments},
 };
 
-use super::{Client, Info};
+use super::{
+    Client, Info,
+    repeatable::{Repeatable, order_variables},
+};
 
 pub type Task = Box<dyn CubeTask<Deferred>>;
 
@@ -53,22 +56,23 @@ impl Compiler for Deferred {
 }
 
 /// Compiles `task` with a real back end's compiler.
-pub fn compile<C: Compiler>(
+pub fn compile<C: Repeatable>(
     task: &Task,
     compiler: &mut C,
     options: &C::CompilationOptions,
     mode: ExecutionMode,
 ) -> Result<CompiledKernel<C>, CompilationError> {
     let deferred = task.compile(&mut Deferred, &(), mode, task.address_type())?;
-    let Definition(definition) = deferred.repr.expect("every task keeps its definition");
+    let Definition(mut definition) = deferred.repr.expect("every task keeps its definition");
+    order_variables(&mut definition);
     // cubecl's C++ compilers number their temporaries from one global counter, and each resets it.
     static ONE_AT_A_TIME: Mutex<()> = Mutex::new(());
     let _turn = ONE_AT_A_TIME.lock().unwrap_or_else(PoisonError::into_inner);
-    let repr = compiler.compile(definition, options, mode, task.address_type())?;
+    let mut repr = compiler.compile(definition, options, mode, task.address_type())?;
     Ok(CompiledKernel {
         entrypoint_name: deferred.entrypoint_name,
         debug_name: deferred.debug_name,
-        source: if deferred.source.is_empty() { repr.to_string() } else { deferred.source },
+        source: if deferred.source.is_empty() { C::source(&mut repr) } else { deferred.source },
         repr: Some(repr),
         cube_dim: deferred.cube_dim,
         debug_info: None,
@@ -92,7 +96,7 @@ impl KernelMetadata for Forwarded {
     }
 }
 
-impl<C: Compiler> CubeTask<C> for Forwarded {
+impl<C: Repeatable> CubeTask<C> for Forwarded {
     fn compile(
         &self,
         compiler: &mut C,

@@ -98,6 +98,18 @@ fn compile_fails_on_spills_and_on_too_much_lds() {
     assert!(reduce.contains("shared memory exceed this device's 65536"), "{reduce}");
 }
 
+#[test]
+#[ignore = "needs hiprtc, in the folder named by PRIMFLEET_ROCM"]
+fn every_process_gives_a_kernel_the_same_source() {
+    let folder = folder();
+    let filter = "by_key/key_type: half, max_segment_length: 10, value_type: f64";
+    let objects = [0; 3].map(|_| {
+        output(pretend(&folder).args(["compile", "--filter", filter]), 0);
+        fs::read_dir(folder.path().join("cache/objects")).unwrap().count()
+    });
+    assert_eq!(objects, [objects[0]; 3]);
+}
+
 /// A library user has no runner, so cubecl-hip itself calls hiprtc.
 #[test]
 #[ignore = "needs hiprtc, in the folder named by PRIMFLEET_ROCM"]
