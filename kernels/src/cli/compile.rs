@@ -18,7 +18,7 @@ use super::{Passed, Stop, Target, select::Selection};
 use crate::{
     compile::{Compiled, Compiler, Usage},
     device::Backend,
-    family::{Case, Input, Reused, Setup},
+    family::{Input, Reused, Setup},
     gpu::{self, Launch},
     runner::{
         Job, Order, Station, Timer,
@@ -35,9 +35,6 @@ const TOGETHER: usize = 24;
 pub struct Arguments {
     #[command(flatten)]
     selection: Selection,
-    /// Only enough cases to have each value of each parameter once in every family
-    #[arg(long)]
-    cover: bool,
     /// HIP: only check the kernels, many to a program, which is quicker but leaves none to launch
     #[arg(long, conflicts_with = "out")]
     together: bool,
@@ -59,10 +56,7 @@ struct Kernel<'a> {
 }
 
 pub fn compile(arguments: &Arguments) -> Passed {
-    let mut cases = arguments.selection.cases().map_err(Stop::Usage)?;
-    if arguments.cover {
-        cases = cover(cases);
-    }
+    let cases = arguments.selection.cases().map_err(Stop::Usage)?;
     let (device, jobs) = arguments.target.jobs(cases)?;
     let station = Station::open(&device, &Folders::from_environment()?, &jobs, true)?;
     let Station { compiler: Some(compiler), plan, .. } = &station else {
@@ -191,23 +185,4 @@ fn save(
         .and_then(|()| fs::write(path.with_extension(text), &source.text))
         .and_then(|()| fs::write(path.with_extension(code), bytemuck::cast_slice(&object.code)))
         .with_context(|| format!("cannot write to {}", folder.display()))
-}
-
-/// Repeatedly takes the case that brings the most parameter values not yet had in its family.
-fn cover(cases: Vec<Case>) -> Vec<Case> {
-    let values = |case: &Case| {
-        Vec::from_iter(case.listed().parameters.into_iter().map(|value| (case.family, value)))
-    };
-    let cases: Vec<_> = cases.into_iter().map(|case| (values(&case), case)).collect();
-    let (mut had, mut chosen) = (HashSet::new(), Vec::new());
-    loop {
-        let gain = |values: &[_]| values.iter().filter(|value| !had.contains(value)).count();
-        match cases.iter().max_by_key(|(values, _)| gain(values)) {
-            Some((values, case)) if gain(values) > 0 => {
-                had.extend(values);
-                chosen.push(case.clone());
-            }
-            _ => return chosen,
-        }
-    }
 }

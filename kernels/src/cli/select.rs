@@ -1,7 +1,7 @@
 //! Choosing cases.
 
 use std::{
-    collections::HashMap,
+    collections::{HashMap, HashSet},
     fs,
     path::{Path, PathBuf},
 };
@@ -26,6 +26,9 @@ pub struct Selection {
     /// The cases of the tuning grids, in place of the default ones
     #[arg(long)]
     pub grid: bool,
+    /// Only enough of the chosen cases to have each value of each parameter once in every family
+    #[arg(long)]
+    cover: bool,
 }
 
 impl Selection {
@@ -43,7 +46,7 @@ impl Selection {
             cases.retain(|case| filter.is_match(&case.id()));
             ensure!(!cases.is_empty(), "no case matches `{filter}`; `kernels list` shows them all");
         }
-        Ok(cases)
+        Ok(if self.cover { cover(cases) } else { cases })
     }
 }
 
@@ -67,6 +70,27 @@ fn named_in(path: &Path, defaults: Vec<Case>) -> Result<Vec<Case>> {
             .with_context(|| format!("{name}, line {line}: there is no case `{id}`"))
     };
     ids.into_iter().map(find).collect()
+}
+
+/// Repeatedly takes the case that brings the most parameter values not yet had in its family.
+fn cover(cases: Vec<Case>) -> Vec<Case> {
+    let values = |case: &Case| {
+        Vec::from_iter(case.listed().parameters.into_iter().map(|value| (case.family, value)))
+    };
+    let cases: Vec<_> = cases.into_iter().map(|case| (values(&case), case)).collect();
+    let (mut had, mut chosen) = (HashSet::new(), Vec::new());
+    loop {
+        let gain = |values: &[_]| values.iter().filter(|value| !had.contains(value)).count();
+        match cases.iter().max_by_key(|(values, _)| gain(values)) {
+            Some((values, case)) if gain(values) > 0 => {
+                had.extend(values);
+                chosen.push(case.clone());
+            }
+            _ => break,
+        }
+    }
+    chosen.sort_by_cached_key(Case::id);
+    chosen
 }
 
 /// A pasted id holds `{ `, which no regular expression can mean as a repetition.

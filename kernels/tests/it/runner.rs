@@ -30,6 +30,20 @@ fn list_needs_no_device_and_takes_a_suite_s_run_arguments() {
 }
 
 #[test]
+fn a_cover_is_small_and_has_every_value_of_every_family() {
+    let values = |cases: Vec<ListedCase>| {
+        let of_case = |ListedCase { case, parameters, .. }| {
+            let family = case.split('/').next().unwrap().to_owned();
+            parameters.into_iter().map(move |parameter| (family.clone(), parameter))
+        };
+        cases.into_iter().flat_map(of_case).collect::<HashSet<_>>()
+    };
+    let cover = list(&["--cover"]);
+    assert!(cover.len() < 80);
+    assert_eq!(values(cover), values(list(&[])));
+}
+
+#[test]
 fn each_grid_case_has_its_own_id_and_a_default_case() {
     let defaults: HashSet<_> = list(&[]).into_iter().map(|listed| listed.case).collect();
     let grid = list(&["--grid"]);
