@@ -49,6 +49,13 @@ pub async fn scrape(coordinator: &Coordinator, counters: Counters) -> Result<Str
     add_devices(&mut registry, &devices);
     add_queue(&mut registry, &unfinished);
     add_last_runs(&mut registry, &finished);
+    let open =
+        Gauges::new(&mut registry, "open_findings", "Findings of nightly runs that are open");
+    let findings = coordinator.open_findings("").await?;
+    for suite in coordinator.config.suites.keys() {
+        let count = findings.iter().filter(|finding| finding.suite == *suite).count();
+        open.add(&[("suite", suite)], count as f64);
+    }
     let mut text = String::new();
     prometheus_client::encoding::text::encode(&mut text, &registry)?;
     Ok(text)

@@ -107,7 +107,7 @@ async fn handle(State(guard): State<Arc<Guard>>, request: Request) -> Response {
             response
         }
         Err(denial) => {
-            tracing::warn!(method, reason = %denial, "refused");
+            tracing::warn!(method, reason = denial.to_string(), "refused");
             guard.counters.refused(method);
             if is_grpc(&request) { denial.status().into_http::<Body>() } else { denial.page() }
         }

@@ -2,8 +2,8 @@
 
 mod fleet;
 mod runs;
-pub mod tuning;
 mod standard;
+pub mod tuning;
 
 use std::{future::Future, pin::Pin};
 

@@ -3,6 +3,7 @@
 mod overview;
 mod parts;
 mod run;
+mod suite;
 
 use std::{io, sync::Arc};
 
@@ -52,6 +53,8 @@ pub fn pages(coordinator: Arc<Coordinator>, counters: Counters) -> Router {
         .route("/", get(overview::page))
         .route("/runs/{run}", get(run::page))
         .route("/runs/{run}/{file}", get(file))
+        .route("/suites/{suite}", get(suite::page))
+        .route("/suites/{suite}/history", get(suite::history))
         .route("/metrics", get(scrape))
         .fallback(async || Failed::from(Refusal::NotFound("there is no such page".into())))
         .layer(map_response(add_headers))

@@ -1,4 +1,4 @@
-//! The front page: the queue, recent runs and the agents.
+//! The front page: the queue, recent runs, the suites and the agents.
 
 use std::collections::BTreeMap;
 
@@ -8,6 +8,7 @@ use axum::{
 };
 use maud::{Markup, html};
 use primfleet_proto::{DeviceStatus, RunStatus};
+use primfleet_suites::config::Suite;
 use serde::Deserialize;
 
 use super::{
@@ -29,6 +30,10 @@ pub async fn page(State(coordinator): Shared, Query(shown): Query<Shown>) -> Pag
     let (queue, finished): (Vec<_>, Vec<_>) =
         runs.iter().partition(|run| run.exit_status.is_none());
     let devices = coordinator.dispatcher.call(|core| Ok(core.scheduler.device_statuses())).await?;
+    let findings = coordinator.open_findings("").await?;
+    let suites = coordinator.config.suites.values().map(|suite| {
+        suite_row(suite, findings.iter().filter(|finding| finding.suite == suite.name).count())
+    });
     let body = html! {
         (summary(queue.len(), &devices))
         section #queue {
@@ -49,6 +54,10 @@ pub async fn page(State(coordinator): Shared, Query(shown): Query<Shown>) -> Pag
             @if finished.len() as u32 == limit && limit < MOST_RUNS {
                 p { a href={ "/?runs=" (MOST_RUNS) "#runs" } { "Older runs" } }
             }
+        }
+        section #suites {
+            h2 { "Suites" }
+            (table(&["Suite", "Harness", "Branch", "Findings", ""], suites, "None is configured."))
         }
         section #agents {
             h2 { "Agents" }
@@ -100,6 +109,18 @@ fn run_row(run: &RunStatus) -> Markup {
             }
             td { a href={ "/runs/" (run.run) "/report.html" } { "Report" } }
         }
+    }
+}
+
+/// It leaves the repository out, since a URL can hold a password.
+fn suite_row(suite: &Suite, open_findings: usize) -> Markup {
+    let link = format!("/suites/{}", suite.name);
+    html! {
+        td { a href=(link) { (suite.name) } }
+        td { (suite.harness) }
+        td { (suite.branch.as_deref().unwrap_or_default()) }
+        td { a.tag.fail[open_findings > 0] href=(link) { (open_findings) " open" } }
+        td { a href={ (link) "/history" } { "History" } }
     }
 }
 

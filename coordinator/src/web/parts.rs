@@ -26,6 +26,7 @@ pub fn document(title: &str, live: bool, body: Markup) -> String {
                         b { a href="/" { "primfleet" } }
                         a href="/#queue" { "Queue" }
                         a href="/#runs" { "Runs" }
+                        a href="/#suites" { "Suites" }
                         a href="/#agents" { "Agents" }
                         a href="/metrics" { "Metrics" }
                     }

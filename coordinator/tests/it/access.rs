@@ -170,7 +170,7 @@ fn a_run_over_tls_leaves_its_tokens_in_no_log_build_or_store() {
     let read = |name| fs::read_to_string(scratch.path(name)).unwrap_or_default();
     wait_until("the coordinator listens", || !read("data/url").is_empty());
     let url = read("data/url");
-    let _agent = scratch.trusted_agent(&url);
+    let _agent = scratch.trusted_agent(&url, "trace");
     scratch
         .run_as("submitter", &url, &["submit", "--commit=HEAD", "--arch=software", "--wait"])
         .expect(0)
@@ -205,9 +205,13 @@ fn pages_need_a_reader_and_a_password_opens_no_method() {
     let bearer = |name| format!("Bearer {}", scratch.token(name));
     let basic =
         |name| format!("Basic {}", BASE64_STANDARD.encode(format!("x:{}", scratch.token(name))));
-    for (path, status) in
-        [("/", 200), ("/metrics", 200), ("/runs/1", 404), ("/runs/1/report.html", 404)]
-    {
+    for (path, status) in [
+        ("/", 200),
+        ("/metrics", 200),
+        ("/suites/demo/history", 200),
+        ("/runs/1", 404),
+        ("/runs/1/report.html", 404),
+    ] {
         let url = format!("{}{path}", served.url);
         assert!(scratch.get(&url, &[]).expect(401).header("www-authenticate").starts_with("Basic"));
         scratch.get(&url, &[("authorization", &bearer("agent"))]).expect(401);

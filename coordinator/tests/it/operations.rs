@@ -23,7 +23,9 @@ fn metrics_and_json_logs_follow_a_run() {
     let served = scratch.serve(&["--json"]);
     let _agents = served.agents(1);
     served.run(&["submit", "--commit=HEAD", "--wait"]).expect(1);
-    served.run(&["submit", "--commit=HEAD", "--arch=gfx942"]).expect(0);
+    let devices = served.run(&["agents", "--json"]).json();
+    served.run(&["drain", devices[0]["device"].as_str().unwrap()]).expect(0);
+    served.run(&["submit", "--commit=HEAD", "--arch=software"]).expect(0);
     scratch.get(&served.url, &[("origin", "null")]).expect(403);
 
     let metrics = scratch.get(&format!("{}/metrics", served.url), &[]).expect(200).body;
@@ -33,7 +35,7 @@ fn metrics_and_json_logs_follow_a_run() {
         line.unwrap_or_else(|| panic!("no {name} in {metrics}")).parse().unwrap()
     };
     for (name, expected) in [
-        (r#"devices{arch="software",state="idle"}"#, 1.0),
+        (r#"devices{arch="software",state="drained"}"#, 1.0),
         (r#"devices{arch="software",state="quarantined"}"#, 0.0),
         (r#"runs{state="waiting"}"#, 1.0),
         (r#"last_run_exit_status{suite="demo",origin="submit"}"#, 1.0),

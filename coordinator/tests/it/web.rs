@@ -26,15 +26,15 @@ fn make_runs(scratch: &Scratch, run: impl Fn(&[&str]) -> Ran) {
         &[("build.sh", &format!("echo \"no such file {MARKUP}\"; false"))],
     );
     run(&["submit", "--commit=HEAD", "--wait"]).expect(1);
-    run(&["submit", "--commit=HEAD~", "--arch=gfx942"]).expect(0);
     let devices = run(&["agents", "--json"]).json();
     run(&["drain", devices[0]["device"].as_str().unwrap(), "--reason", MARKUP]).expect(0);
+    run(&["submit", "--commit=HEAD~", "--arch=software"]).expect(0);
 }
 
 /// `load` gives the HTML at a path.
 fn check_pages(load: impl Fn(&str) -> String) {
     for (path, texts) in [
-        ("/", &["no agent for gfx942", "1 regressed", ">drained<", "/runs/1/report.html"][..]),
+        ("/", &["device is drained", "1 regressed", ">drained<", "/runs/1/report.html"][..]),
         ("/runs/1", &["Run 1: failed", ">crashed<", "a/&lt;i&gt;dies", "memory fault &lt;i&gt;"]),
         ("/runs/2", &["does not build", "no such file &lt;i&gt;"]),
         ("/runs/3", &["Run 3: waiting"]),
@@ -65,6 +65,11 @@ fn the_pages_show_the_fleet_and_serve_only_a_runs_reports() {
     get("/runs/1/verdicts.parquet").expect(200).says("PAR1");
     get("/runs/1/..%2F..%2F..%2Fprimfleet.db").expect(404);
     get("/runs/3/report.html").expect(409).says("still waiting");
+    assert!(policy("/suites/demo/history").contains("script-src 'unsafe-inline';"));
+    get("/suites/demo").expect(200).says("No nightly run has a finding");
+    get("/suites/demo/history").expect(200).says("a/slow");
+    assert!(!get("/suites/demo/history?filter=same").expect(200).body.contains("a/slow"));
+    get("/suites/demo/history?filter=(").expect(400).says("not a regular expression");
     get("/runs/4").expect(404).says("there is no run 4");
     get("/runs/%3Ci%3E").expect(400).says("&lt;i&gt;");
 }
@@ -88,7 +93,7 @@ fn a_browser_signs_in_with_a_readers_token() {
     let scratch = Scratch::new(SCRIPTED_SUITE);
     scratch.set_up_access();
     let served = scratch.serve(&[]);
-    let _agent = scratch.trusted_agent(&served.url);
+    let _agent = scratch.trusted_agent(&served.url, "info");
     make_runs(&scratch, |args| scratch.run_as("submitter", &served.url, args));
     let signed_in = served.url.replace("//", &format!("//me:{}@", scratch.token("reader")));
     let load = |path: &str| chromium(&scratch, &format!("{signed_in}{path}"), &["--dump-dom"]);

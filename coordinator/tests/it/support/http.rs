@@ -44,11 +44,11 @@ impl Scratch {
         Ran::of(&mut self.command_as(name, url, "coordinator", args))
     }
 
-    /// An agent with the agents' token, which logs all that it can.
-    pub fn trusted_agent(&self, url: &str) -> Process {
+    /// An agent with the agents' token. `log` is its `RUST_LOG`.
+    pub fn trusted_agent(&self, url: &str, log: &str) -> Process {
         let args = ["--data", "agent", "--toolchain-command", "echo test"];
         let mut command = self.command_as("agent", url, "agent", &args);
-        self.spawn("agent.log", command.env("RUST_LOG", "trace"))
+        self.spawn("agent.log", command.env("RUST_LOG", log))
     }
 
     pub fn get(&self, url: &str, headers: &[(&str, &str)]) -> Reply {
