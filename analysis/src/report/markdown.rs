@@ -45,6 +45,10 @@ pub fn render(view: &View) -> String {
         if log.is_empty() { line } else { format!("{line}\n\n{}", fenced("text", tail)) }
     }));
 
+    blocks.extend(view.sections.iter().filter_map(|added| {
+        section(added.title, capped(&added.lines, FINDINGS, |line| format!("- {}", text(line))))
+    }));
+
     let (bad, good): (Vec<&Finding>, Vec<&Finding>) = view
         .findings
         .iter()

@@ -15,9 +15,22 @@ use std::{fs, path::Path};
 use crate::{Analysis, Error};
 use view::View;
 
+/// What was learnt of a run after it ended, such as its culprits, in plain text.
+#[derive(Clone, Debug)]
+pub struct Section {
+    pub title: &'static str,
+    pub lines: Vec<String>,
+}
+
 /// Writes the three reports into `dir`, which is made if need be.
 pub fn write(analysis: &Analysis, dir: &Path) -> Result<(), Error> {
-    let view = View::new(analysis);
+    write_with(analysis, &[], dir)
+}
+
+/// As [`write`], with `sections` under the headline of the page and of the summary.
+pub fn write_with(analysis: &Analysis, sections: &[Section], dir: &Path) -> Result<(), Error> {
+    let sections = sections.iter().filter(|section| !section.lines.is_empty()).collect();
+    let view = View { sections, ..View::new(analysis) };
     let files = [
         ("report.html", html::render(&view)),
         ("summary.md", markdown::render(&view)),

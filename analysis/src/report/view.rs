@@ -23,6 +23,7 @@ pub struct View<'a> {
     pub families: BTreeMap<&'a str, Vec<usize>>,
     pub findings: Vec<Finding>,
     pub architectures: Architectures,
+    pub sections: Vec<&'a super::Section>,
 }
 
 /// A case on a platform.
@@ -92,7 +93,15 @@ impl<'a> View<'a> {
         }
         let findings = findings::group(&rows, &families, &platforms);
         let architectures = Architectures::compare(&rows, platforms.len());
-        View { info: &data.info, platforms, rows, families, findings, architectures }
+        View {
+            info: &data.info,
+            platforms,
+            rows,
+            families,
+            findings,
+            architectures,
+            sections: Vec::new(),
+        }
     }
 
     pub fn count(&self, verdict: Verdict) -> usize {

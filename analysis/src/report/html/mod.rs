@@ -33,6 +33,12 @@ pub fn render(view: &View) -> String {
         }
         (header(view, &headline))
         (problems(view))
+        @for added in &view.sections {
+            section {
+                h2 { (added.title) }
+                ul { @for line in &added.lines { li { (line) } } }
+            }
+        }
         @if !view.rows.is_empty() {
             .pair { (overview::findings(view)) (overview::heat_map(view)) }
             (cases(view))
