@@ -5,6 +5,7 @@
 
 mod access;
 mod artifacts;
+mod bisect;
 mod cli;
 mod coordinator;
 mod dispatcher;

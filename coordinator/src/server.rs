@@ -12,7 +12,10 @@ use anyhow::{Context, Result, ensure};
 use axum::Router;
 use futures::{Stream, StreamExt};
 use primfleet_agent::Endpoint;
-use primfleet_proto::{fleet_server::FleetServer, limits::MESSAGE_BYTES, runs_server::RunsServer};
+use primfleet_proto::{
+    bisections_server::BisectionsServer, fleet_server::FleetServer, limits::MESSAGE_BYTES,
+    runs_server::RunsServer,
+};
 use tokio::{net::TcpStream, task::JoinSet};
 use tokio_rustls::{TlsAcceptor, server::TlsStream};
 use tonic::{service::Routes, transport::server::TcpIncoming};
@@ -32,6 +35,7 @@ const MOST_HANDSHAKES: usize = 4096;
 /// Each method needs a line in `access/rights.rs` too.
 fn services(coordinator: &Arc<Coordinator>) -> Routes {
     Routes::default()
+        .add_service(BisectionsServer::new(service::BisectionsService(coordinator.clone())))
         .add_service(service::tuning::server(coordinator.clone()))
         .add_service(
             FleetServer::new(FleetService(coordinator.clone()))

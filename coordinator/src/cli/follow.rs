@@ -18,7 +18,7 @@ use crate::refusal::Refusal;
 
 const POLL: Duration = Duration::from_millis(200);
 /// How long a coordinator may be away, as for a restart, before the wait is given up.
-const PATIENCE: Duration = Duration::from_secs(600);
+pub const PATIENCE: Duration = Duration::from_secs(600);
 /// How often a log, as opposed to a terminal, is told of progress within one state.
 const LOG_INTERVAL: Duration = Duration::from_secs(15);
 

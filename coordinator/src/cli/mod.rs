@@ -2,6 +2,7 @@
 
 mod access;
 mod agents;
+mod bisect;
 mod compare;
 mod connect;
 mod follow;
@@ -12,6 +13,7 @@ mod serve;
 mod status;
 mod submit;
 mod tune;
+mod watch;
 
 use std::{io::Write, path::PathBuf, process::ExitCode};
 
@@ -97,6 +99,8 @@ enum Command {
     Import(import::Import),
     /// Find each kernel's best configuration, and write the tuning table
     Tune(tune::Tune),
+    /// Find the commits at which cases got slower or broke
+    Bisect(bisect::Bisect),
     /// Give a device, or all of a node's, no more work
     Drain(agents::Drain),
     /// Put a drained or quarantined device back in service
@@ -116,6 +120,7 @@ impl Command {
             Command::Compare(command) => command.run(global).await,
             Command::Import(command) => command.run(global).await,
             Command::Tune(command) => command.run(global).await,
+            Command::Bisect(command) => command.run(global).await,
             Command::Drain(command) => command.run(global).await,
             Command::Restore(command) => command.run(global).await,
         }

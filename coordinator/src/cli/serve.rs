@@ -47,6 +47,7 @@ impl Serve {
         let coordinator = Coordinator::open(&self.data, global.config()?, limits)?;
         let mut server = Server::start(coordinator, self.listen)?;
         server.spawn(server.coordinator.clone().start_agents(server.url.clone()));
+        server.spawn(server.coordinator.clone().resume_bisections());
         tracing::info!(url = server.url, "listening");
         tokio::select! {
             failure = server.failure() => failure?,

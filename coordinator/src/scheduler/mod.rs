@@ -59,6 +59,9 @@ pub enum Record {
     Build { key: String, built: Built },
 }
 
+/// The problem of a run that someone stopped.
+pub const CANCELLED: &str = "the run was cancelled";
+
 /// The agent has not registered, or has been given up on.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct UnknownAgent;
@@ -130,7 +133,7 @@ impl Scheduler {
 
     /// Ends a run with what it has. Does nothing to one that has ended.
     pub fn cancel(&mut self, id: RunId) {
-        self.stop_run(id, "the run was cancelled");
+        self.stop_run(id, CANCELLED);
     }
 
     /// Runs that have ended and await their report.

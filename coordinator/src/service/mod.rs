@@ -1,5 +1,6 @@
 //! The gRPC services: each checks a request, hands it to the coordinator, and words the answer.
 
+mod bisections;
 mod fleet;
 mod runs;
 mod standard;
@@ -8,6 +9,7 @@ pub mod tuning;
 use std::{future::Future, pin::Pin};
 
 use anyhow::Result;
+pub use bisections::BisectionsService;
 pub use fleet::FleetService;
 use futures::Stream;
 use primfleet_proto::limits::CHUNK_BYTES;

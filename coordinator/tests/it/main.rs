@@ -1,6 +1,7 @@
 //! The `coordinator` and `agent` binaries, used as their users use them.
 
 mod access;
+mod bisect;
 mod faults;
 mod fleet;
 mod harnesses;

@@ -1,0 +1,111 @@
+//! `coordinator bisect`.
+
+use anyhow::Result;
+use clap::Args;
+use primfleet_proto::{
+    BisectRequest, Bisection, BisectionRequest, Culprit, Effect,
+    bisections_client::BisectionsClient, limits::MESSAGE_BYTES,
+};
+
+use super::{
+    Global,
+    connect::{Location, Needs, Session},
+    exit,
+    output::show,
+    submit::Scope,
+    watch::{Stage, watch},
+};
+use crate::bisect::describe;
+
+/// How many of a culprit's cases are shown. `--json` has all.
+const CASES: usize = 10;
+
+#[derive(Args)]
+pub struct Bisect {
+    /// A revision at which the cases are as they should be
+    #[arg(long, value_name = "REV")]
+    good: String,
+    /// A later revision at which some are slower or broken
+    #[arg(long, value_name = "REV")]
+    bad: String,
+    /// Only the cases whose id this regular expression is found in
+    #[arg(long, value_name = "REGEX")]
+    filter: Option<String>,
+    #[command(flatten)]
+    scope: Scope,
+    /// The most comparisons to make in all; repeat the command with more to go on
+    #[arg(long, value_name = "N", default_value_t = 50, value_parser = clap::value_parser!(u32).range(1..))]
+    budget: u32,
+    #[command(flatten)]
+    location: Location,
+}
+
+impl Bisect {
+    pub(super) async fn run(self, global: &Global) -> Result<u8> {
+        let session = self.location.connect(global, Needs::Agent).await?;
+        let outcome = self.bisect(&session).await;
+        let status = session.close(outcome).await?;
+        show(global, &status, || text(&status))?;
+        Ok(status.exit_status.map_or(exit::INCOMPLETE, |status| status as u8))
+    }
+
+    async fn bisect(&self, session: &Session) -> Result<Bisection> {
+        let client = BisectionsClient::new(session.connection.clone())
+            .max_decoding_message_size(MESSAGE_BYTES);
+        let ends = self.scope.request(&self.bad, &self.good, self.filter.as_deref().unwrap_or(""));
+        let request = BisectRequest { ends: Some(ends), budget: self.budget };
+        let Bisection { bisection, commits, good_commit, bad_commit, runs, .. } =
+            client.clone().start_bisection(request).await?.into_inner();
+        let what = format!("bisection {bisection}");
+        let resumed = if runs.is_empty() { "" } else { ", resumed" };
+        eprintln!("{what}{resumed}: {good_commit:.12}..{bad_commit:.12} (commits: {commits})");
+        watch(session, &what, async || {
+            let request = BisectionRequest { bisection };
+            let status = client.clone().get_bisection(request).await?.into_inner();
+            let stage = format!("comparison {}", status.runs.len().max(1));
+            Ok(match status.exit_status {
+                Some(_) => Stage::Done(status),
+                None => Stage::Busy(stage, status.runs.last().copied()),
+            })
+        })
+        .await
+    }
+}
+
+/// The last line holds the full hash of every culprit, and of no other commit.
+fn text(status: &Bisection) -> String {
+    let mut lines = status.notes.clone();
+    lines.extend(status.unbuildable.iter().map(|commit| format!("{commit:.12} does not build")));
+    lines.extend(status.culprits.iter().map(culprit_text));
+    if !status.stopped.is_empty() {
+        lines.push(format!("stopped early: {}; the same command resumes it", status.stopped));
+    }
+    let names = status.culprits.iter().map(|culprit| match culprit.commits {
+        1 if culprit.reason.is_empty() => culprit.commit.clone(),
+        1 => format!("probably {}", culprit.commit),
+        n => format!("one of the {n} from {} to {}", culprit.first_commit, culprit.commit),
+    });
+    lines.push(match &names.collect::<Vec<_>>()[..] {
+        [] if status.exit_status == Some(exit::OK.into()) => {
+            "no culprit: no case is slower or newly broken at the bad commit".into()
+        }
+        [] => "no culprit: the two ends could not be compared".into(),
+        [one] => format!("culprit: {one}"),
+        several => format!("culprits: {}", several.join(", ")),
+    });
+    lines.join("\n")
+}
+
+pub fn culprit_text(culprit: &Culprit) -> String {
+    let shown =
+        culprit.cases.iter().take(CASES).map(|effect| {
+            format!("\n  {:>8}  {} [{}]", effect_text(effect), effect.case, effect.arch)
+        });
+    let more = culprit.cases.len().checked_sub(CASES).filter(|&more| more > 0);
+    let more = more.map(|more| format!("\n  and {more} more"));
+    describe(culprit) + &shown.chain(more).collect::<String>()
+}
+
+pub fn effect_text(effect: &Effect) -> String {
+    effect.change.map_or(effect.verdict.clone(), |change| format!("{:+.1}%", change * 100.0))
+}
