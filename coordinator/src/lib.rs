@@ -12,7 +12,6 @@ mod dispatcher;
 mod failures;
 mod finish;
 mod git;
-#[allow(dead_code)]
 mod history;
 mod metrics;
 mod nightly;

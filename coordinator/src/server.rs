@@ -13,7 +13,8 @@ use axum::Router;
 use futures::{Stream, StreamExt};
 use primfleet_agent::Endpoint;
 use primfleet_proto::{
-    bisections_server::BisectionsServer, fleet_server::FleetServer, limits::MESSAGE_BYTES,
+    bisections_server::BisectionsServer, fleet_server::FleetServer,
+    histories_server::HistoriesServer, limits::MESSAGE_BYTES, nights_server::NightsServer,
     runs_server::RunsServer,
 };
 use tokio::{net::TcpStream, task::JoinSet};
@@ -36,6 +37,8 @@ const MOST_HANDSHAKES: usize = 4096;
 fn services(coordinator: &Arc<Coordinator>) -> Routes {
     Routes::default()
         .add_service(BisectionsServer::new(service::BisectionsService(coordinator.clone())))
+        .add_service(HistoriesServer::new(service::HistoriesService(coordinator.clone())))
+        .add_service(NightsServer::new(service::NightsService(coordinator.clone())))
         .add_service(service::tuning::server(coordinator.clone()))
         .add_service(
             FleetServer::new(FleetService(coordinator.clone()))

@@ -60,7 +60,7 @@ impl Coordinator {
     }
 
     /// Every architecture that can be measured, and a note for each known one that cannot.
-    async fn default_archs(&self) -> Result<(Vec<String>, Vec<String>)> {
+    pub async fn default_archs(&self) -> Result<(Vec<String>, Vec<String>)> {
         let started = Instant::now();
         loop {
             let (mut archs, absent) =
@@ -99,7 +99,7 @@ pub fn is_arch(name: &str) -> bool {
         && name.bytes().all(plain)
 }
 
-fn checked_archs(typed: &[String]) -> Result<Vec<String>> {
+pub fn checked_archs(typed: &[String]) -> Result<Vec<String>> {
     if typed.len() > MOST_ARCHS {
         bail!(Refusal::BadInput(format!("a run has at most {MOST_ARCHS} architectures")));
     }

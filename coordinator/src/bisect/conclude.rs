@@ -91,3 +91,8 @@ pub fn describe(culprit: &Culprit) -> String {
         _ => format!("one of the {commits} commits from {first_commit} to {commit} ({reason})"),
     }
 }
+
+/// `+12.0%`, or `broken`.
+pub fn effect_text(effect: &Effect) -> String {
+    effect.change.map_or(effect.verdict.clone(), |change| format!("{:+.1}%", change * 100.0))
+}

@@ -13,7 +13,7 @@ mod trail;
 use std::{sync::Arc, time::Duration};
 
 use anyhow::{Context, Result, bail};
-pub use conclude::{culprit_name, describe};
+pub use conclude::{culprit_name, describe, effect_text};
 use primfleet_analysis::model::ProblemKind;
 use primfleet_proto::{
     BisectRequest, Bisection,

@@ -3,8 +3,8 @@
 use anyhow::Result;
 use clap::Args;
 use primfleet_proto::{
-    BisectRequest, Bisection, BisectionRequest, Culprit, Effect,
-    bisections_client::BisectionsClient, limits::MESSAGE_BYTES,
+    BisectRequest, Bisection, BisectionRequest, Culprit, bisections_client::BisectionsClient,
+    limits::MESSAGE_BYTES,
 };
 
 use super::{
@@ -15,7 +15,7 @@ use super::{
     submit::Scope,
     watch::{Stage, watch},
 };
-use crate::bisect::describe;
+use crate::bisect::{describe, effect_text};
 
 /// How many of a culprit's cases are shown. `--json` has all.
 const CASES: usize = 10;
@@ -104,8 +104,4 @@ pub fn culprit_text(culprit: &Culprit) -> String {
     let more = culprit.cases.len().checked_sub(CASES).filter(|&more| more > 0);
     let more = more.map(|more| format!("\n  and {more} more"));
     describe(culprit) + &shown.chain(more).collect::<String>()
-}
-
-pub fn effect_text(effect: &Effect) -> String {
-    effect.change.map_or(effect.verdict.clone(), |change| format!("{:+.1}%", change * 100.0))
 }

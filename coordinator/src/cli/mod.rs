@@ -5,8 +5,11 @@ mod agents;
 mod bisect;
 mod compare;
 mod connect;
+mod findings;
 mod follow;
+mod history;
 mod import;
+mod nightly;
 mod output;
 mod report;
 mod serve;
@@ -101,6 +104,18 @@ enum Command {
     Tune(tune::Tune),
     /// Find the commits at which cases got slower or broke
     Bisect(bisect::Bisect),
+    /// Show each case's time across commits, with its steps and its drift
+    History(history::Show),
+    /// Start a suite's nightly now
+    Nightly(nightly::Start),
+    /// Show the schedules and recent nights, or one night
+    Nights(nightly::List),
+    /// Show what the nights have found and nobody has fixed or accepted
+    Findings(findings::List),
+    /// Close findings, with a reason
+    Accept(findings::Accept),
+    /// Delete the raw samples of old runs; their verdicts, reports and history stay
+    Prune(history::Prune),
     /// Give a device, or all of a node's, no more work
     Drain(agents::Drain),
     /// Put a drained or quarantined device back in service
@@ -121,6 +136,12 @@ impl Command {
             Command::Import(command) => command.run(global).await,
             Command::Tune(command) => command.run(global).await,
             Command::Bisect(command) => command.run(global).await,
+            Command::History(command) => command.run(global).await,
+            Command::Nightly(command) => command.run(global).await,
+            Command::Nights(command) => command.run(global).await,
+            Command::Findings(command) => command.run(global).await,
+            Command::Accept(command) => command.run(global).await,
+            Command::Prune(command) => command.run(global).await,
             Command::Drain(command) => command.run(global).await,
             Command::Restore(command) => command.run(global).await,
         }

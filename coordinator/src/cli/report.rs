@@ -17,7 +17,7 @@ use super::{
     Global,
     connect::{Location, Needs, Session},
     follow::follow,
-    output::show,
+    output::{printable, show},
 };
 use crate::{coordinator::run_id, service::REPORT_FILES};
 
@@ -43,6 +43,9 @@ impl Report {
         if status.state == "reporting" || (self.wait && session.server.is_none()) {
             follow(&session, &self.run).await?;
         }
+        // A night's culprits are found after its parquet files are written.
+        let later = status.notes.iter().filter(|_| status.origin == "nightly");
+        later.for_each(|note| eprintln!("{}", printable(note)));
         present(global, &session, &self.run, self.out.as_deref()).await
     }
 }

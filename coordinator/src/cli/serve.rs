@@ -48,6 +48,7 @@ impl Serve {
         let mut server = Server::start(coordinator, self.listen)?;
         server.spawn(server.coordinator.clone().start_agents(server.url.clone()));
         server.spawn(server.coordinator.clone().resume_bisections());
+        server.spawn(server.coordinator.clone().run_nights());
         tracing::info!(url = server.url, "listening");
         tokio::select! {
             failure = server.failure() => failure?,

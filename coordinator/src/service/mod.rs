@@ -2,6 +2,8 @@
 
 mod bisections;
 mod fleet;
+mod histories;
+mod nights;
 mod runs;
 mod standard;
 pub mod tuning;
@@ -12,6 +14,8 @@ use anyhow::Result;
 pub use bisections::BisectionsService;
 pub use fleet::FleetService;
 use futures::Stream;
+pub use histories::{HISTORY_FILES, HISTORY_JSON, HISTORY_TEXT, HistoriesService};
+pub use nights::NightsService;
 use primfleet_proto::limits::CHUNK_BYTES;
 pub use runs::{REPORT_FILES, RunsService};
 pub use standard::with_standard;

@@ -1,0 +1,95 @@
+//! When a night is due.
+
+use anyhow::Result;
+use chrono::DateTime;
+use chrono_tz::Tz;
+use croner::Cron;
+
+use crate::scheduler::Millis;
+
+/// A schedule that fires each second has this many times in an hour that the clocks repeat.
+const REPEATED: usize = 3600;
+
+pub struct Schedule {
+    cron: Cron,
+    zone: Tz,
+}
+
+impl Schedule {
+    pub fn new(cron: &str, zone: &str) -> Result<Schedule> {
+        Ok(Schedule { cron: cron.parse()?, zone: zone.parse()? })
+    }
+
+    /// The first scheduled time after `served`. A night serves every time up to its own start, so
+    /// any number of missed times are one night.
+    pub fn due(&self, served: Millis) -> Option<Millis> {
+        let next = |after: &DateTime<Tz>| self.cron.find_next_occurrence(after, false).ok();
+        let start = DateTime::from_timestamp((served / 1000) as i64, 0)?.with_timezone(&self.zone);
+        // In a repeated hour, the next time on the clock's face can be one that has passed.
+        let times = std::iter::successors(next(&start), next).take(2 * REPEATED);
+        times.map(|time| time.timestamp_millis() as Millis).find(|&time| time > served)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use rand::{Rng, SeedableRng};
+    use rand_chacha::ChaCha8Rng;
+
+    use super::*;
+
+    fn at(time: &str) -> Millis {
+        DateTime::parse_from_rfc3339(time).unwrap().timestamp_millis() as Millis
+    }
+
+    fn in_budapest(cron: &str, served: &str) -> Option<Millis> {
+        Schedule::new(cron, "Europe/Budapest").unwrap().due(at(served))
+    }
+
+    #[test]
+    fn the_time_is_the_zones_in_summer_and_in_winter() {
+        for (served, due) in [
+            ("2026-01-10T12:00:00Z", "2026-01-11T03:00:00Z"),
+            ("2026-07-10T12:00:00Z", "2026-07-11T02:00:00Z"),
+            ("2026-07-11T02:00:00Z", "2026-07-12T02:00:00Z"),
+            ("2026-07-11T01:59:59.999Z", "2026-07-11T02:00:00Z"),
+        ] {
+            assert_eq!(in_budapest("0 4 * * *", served), Some(at(due)));
+        }
+    }
+
+    #[test]
+    fn a_time_that_the_clocks_skip_comes_when_they_have() {
+        let due = in_budapest("30 2 * * *", "2026-03-28T12:00:00Z");
+        assert_eq!(due, Some(at("2026-03-29T03:00:00+02:00")));
+    }
+
+    #[test]
+    fn a_time_that_the_clocks_repeat_comes_once() {
+        let due = |served| in_budapest("30 2 * * *", served);
+        assert_eq!(due("2026-10-24T12:00:00Z"), Some(at("2026-10-25T02:30:00+02:00")));
+        for served in ["2026-10-25T02:30:00+02:00", "2026-10-25T02:10:00+01:00"] {
+            assert_eq!(due(served), Some(at("2026-10-26T02:30:00+01:00")));
+        }
+    }
+
+    #[test]
+    fn a_day_that_never_comes_is_never_due() {
+        assert_eq!(in_budapest("0 0 0 1 1 * 2020", "2026-01-01T00:00:00Z"), None);
+    }
+
+    #[test]
+    fn a_daily_schedule_gives_a_night_a_day_in_any_zone() {
+        let mut rng = ChaCha8Rng::seed_from_u64(1);
+        let zones = ["UTC", "America/New_York", "Australia/Lord_Howe", "America/Santiago"];
+        for (zone, hour) in zones.into_iter().flat_map(|zone| (0..4).map(move |hour| (zone, hour)))
+        {
+            let cron = format!("{} {hour} * * *", rng.random_range(0..60));
+            let schedule = Schedule::new(&cron, zone).unwrap();
+            let first = schedule.due(at("2026-01-01T12:00:00Z")).unwrap();
+            // Each night starts up to two hours late.
+            let late = |due, _| schedule.due(due + rng.random_range(0..7_200_000)).unwrap();
+            assert_eq!((0..365).fold(first, late), first + 365 * 86_400_000, "{cron} in {zone}");
+        }
+    }
+}
