@@ -10,7 +10,10 @@ use cubecl::{prelude::*, server::Handle};
 use primfleet_proto::{CaseResult, Status};
 use tempfile::TempDir;
 
-use super::{Job, Method, Session, Station, Tuning, plan::Plan, verify::Verified};
+use super::{
+    Job, Method, Order, Session, Station, Timer, Tuning, outcome::Failure, plan::Plan,
+    verify::Verified,
+};
 use crate::{
     device::Device,
     family::{Case, Client, Counts, Input, Output, Workload, Wrong, read, upload},
@@ -127,6 +130,15 @@ fn each_fault_has_its_status_and_spares_the_next_case() {
         let result = run(fault);
         assert!(result.status() == status && result.message.contains(message), "{result:?}");
     }
+}
+
+#[test]
+fn too_little_memory_is_named_when_the_timer_meets_it() {
+    let client = testing::client();
+    let _huge = client.empty(1 << 40);
+    let timer = Timer::new(&client, &Device::software().unwrap(), true);
+    let failure = Failure::from(timer.batch(Order::ONE, &|| Ok(())).unwrap_err());
+    assert_eq!(failure.status, Status::Unsupported, "{failure}");
 }
 
 #[test]

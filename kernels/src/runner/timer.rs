@@ -147,6 +147,8 @@ impl Timer {
         unsafe impl Send for Lent<'_> {}
 
         self.clear_cache();
+        // `profile` would turn an earlier error into text, and hide what kind it is.
+        gpu::wait(&self.client)?;
         let lent = Lent(launch);
         let profiled = self.client.profile(move || { lent }.0(), "sample");
         gpu::wait(&self.client)?;
