@@ -43,12 +43,13 @@ impl LaunchError {
     }
 }
 
-/// How a block scans its threads' carries.
+/// How a block of the segmented scan works through its tile.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub enum BlockMethod {
-    /// Every warp scans its own by shuffles, and one warp scans the warps' totals.
+    /// Items stay in registers, and warps scan them by shuffles. It needs little shared memory.
     UsingWarpScan,
-    /// All go to shared memory, where each lane of one warp reduces and then scans a stretch.
+    /// Items pass through shared memory, so that each thread reduces and then scans consecutive
+    /// ones. It needs fewer registers and shuffles.
     ReduceThenScan,
 }
 
@@ -60,6 +61,7 @@ pub struct TileConfig {
     pub block_size: u32,
     /// Rounded up to what the kernel's vector loads hold.
     pub items_per_thread: u32,
+    /// Only the segmented scan has a choice.
     pub method: BlockMethod,
     /// Chosen from the device unless a test forces it.
     pub(crate) schedule: Option<Schedule>,
@@ -95,15 +97,15 @@ pub struct Shape {
     pub rows: u32,
     /// How many consecutive items each of those has.
     pub span: u32,
-    /// How many threads scan by shuffles before they meet in the [`Spine`](super::Spine).
-    pub team: u32,
     pub schedule: Schedule,
     /// How often a block polls again before it does a missing tile's work itself.
     ///
     /// Mesa 22's software device takes every atomic for a barrier, so there the warps of a block
     /// fall out of step unless all make the same number. Only a lone warp can wait on it.
     pub patience: u32,
-    pub spread: u32,
+    /// Whether the kernel needs the number of heads before its tile. If not, the look-back stops at
+    /// the nearest head.
+    pub counts_heads: bool,
 }
 
 impl Shape {
@@ -120,15 +122,19 @@ impl Shape {
         if size == 0 || size > limit || !size.is_multiple_of(plane) {
             return Err(LaunchError::BlockSize { size, plane, limit });
         }
-        let team = match config.method {
-            BlockMethod::UsingWarpScan => plane,
-            BlockMethod::ReduceThenScan => 1,
-        };
         let usual = if Self::is_gpu(client) { Schedule::ByIndex } else { Schedule::ByTicket };
         let schedule = config.schedule.unwrap_or(usual);
         let patience = if Self::is_gpu(client) || size == plane { PATIENCE } else { 0 };
-        let spread = std::env::var("SPREAD").map_or(1, |s| s.parse().unwrap());
-        Ok(Self { layout, block_size: size, plane, rows, span, team, schedule, patience, spread })
+        Ok(Self {
+            layout,
+            block_size: size,
+            plane,
+            rows,
+            span,
+            schedule,
+            patience,
+            counts_heads: true,
+        })
     }
 
     /// Software devices have the narrow planes of a CPU's vector unit.

@@ -9,139 +9,14 @@
 //! Each published word therefore has one possible value, and any block may publish it in place of
 //! one that has stalled.
 
-use cubecl::{prelude::*, server::Handle};
+use cubecl::prelude::*;
 
-use super::{Carry, Schedule, Shape, grid};
-use crate::{
-    element::{set_word, word},
-    operator::Operator,
-    warp,
+use super::{
+    Carry, Cursor, Shape,
+    cursor::RESOLVED,
+    states::{COMPLETE, PARTIAL, decode, encode, fetch, publish, slot_of_group, tag},
 };
-
-// There is no device-wide fence, so each 32 bits of a value share a 64-bit word with a tag. The tag
-// is 0 while nothing is published, and then one of these plus the number of heads. Tags only grow.
-const PARTIAL: u32 = 1;
-const COMPLETE: u32 = 1 << 31;
-
-/// The ticket counter, padded to a cache line.
-const HEADER_WORDS: u32 = 16;
-
-/// What [`look_back`] answers when no tile is missing.
-pub(super) const RESOLVED: u32 = u32::MAX;
-
-/// The memory in which a launch's tiles publish their carries. It must start as zeros.
-#[derive(Debug)]
-pub struct States {
-    handle: Handle,
-    /// Its length as an `Array<Atomic<u64>>`.
-    pub words: u32,
-}
-
-impl States {
-    /// Allocates it, uninitialised, for a launch of that many tiles.
-    pub fn new<R: Runtime>(client: &ComputeClient<R>, tiles: u32, shape: Shape) -> Self {
-        let slots = tiles.div_ceil(shape.plane) * (shape.plane + shape.spread);
-        let words = HEADER_WORDS + shape.layout.words() as u32 * slots;
-        Self { handle: client.empty(8 * words as usize), words }
-    }
-
-    /// Queues its clearing, for a caller that has no earlier kernel to do so in passing.
-    pub fn clear<R: Runtime>(&self, client: &ComputeClient<R>) {
-        const BLOCK: u32 = 256;
-        let blocks = grid(client, self.words.div_ceil(BLOCK));
-        // SAFETY: the kernel keeps within the array's length.
-        unsafe {
-            clear_states::launch_unchecked(client, blocks, CubeDim::new_1d(BLOCK), self.argument())
-        };
-    }
-
-    /// It as a kernel's argument.
-    pub fn argument<R: Runtime>(&self) -> ArrayArg<R> {
-        // SAFETY: that is the length that it was allocated with.
-        unsafe { ArrayArg::from_raw_parts(self.handle.clone(), self.words as usize) }
-    }
-}
-
-#[cube(launch_unchecked)]
-fn clear_states(states: &mut Array<u64>) {
-    if ABSOLUTE_POS < states.len() {
-        states[ABSOLUTE_POS] = 0u64;
-    }
-}
-
-/// `value`, which to the compiler seems to depend on `counter`, a number below 2^31.
-///
-/// What is computed from the result is computed on the spot. Otherwise it is hoisted out of a loop
-/// that nearly always runs once, or kept from before the look-back for use after it. On a 64-lane
-/// plane each test so kept takes two scalar registers, and they spill.
-#[cube]
-pub fn opaque(value: u32, counter: u32) -> u32 {
-    value | u32::reinterpret(i32::reinterpret(counter) >> 31)
-}
-
-/// The tile that a block is working on.
-#[derive(CubeType)]
-pub struct Cursor {
-    /// The block's own, or an earlier one whose block has stalled.
-    pub tile: u32,
-    /// The tile whose output this block writes.
-    pub own: u32,
-    groups: u32,
-    patience: u32,
-}
-
-#[cube]
-impl Cursor {
-    /// Takes a tile for this block, or ends the block if the grid is larger than `tiles`.
-    pub fn start(states: &mut Array<Atomic<u64>>, tiles: u32, #[comptime] shape: Shape) -> Cursor {
-        let mut own = CUBE_POS_Y * CUBE_COUNT_X + CUBE_POS_X;
-        if own >= tiles {
-            terminate!();
-        }
-        if comptime!(shape.schedule != Schedule::ByIndex) {
-            let mut ticket = SharedMemory::<u32>::new(1usize);
-            if UNIT_POS_X == 0 {
-                ticket[0] = u32::cast_from(states[0].fetch_add(1u64));
-            }
-            sync_cube();
-            own = ticket[0];
-        }
-        if comptime!(shape.schedule == Schedule::Backwards) {
-            own = tiles - 1 - own;
-        }
-        let groups = (tiles + comptime!(shape.plane - 1)) / comptime!(shape.plane);
-        Cursor { tile: own, own, groups, patience: comptime!(shape.patience).runtime() }
-    }
-
-    /// [`opaque`] to each turn of the tile loop, and to the code after it.
-    pub fn opaque(&self, value: u32) -> u32 {
-        opaque(value, self.tile)
-    }
-
-    /// `UNIT_POS_X`, made opaque.
-    pub fn thread(&self) -> u32 {
-        self.opaque(UNIT_POS_X)
-    }
-
-    /// Moves on after a look-back that found `missing`, and says whether the block's own tile is
-    /// resolved. Every detour publishes something that was missing, so detours come to an end.
-    pub(super) fn advance(&mut self, missing: u32) -> bool {
-        let done = missing == RESOLVED && self.tile == self.own;
-        self.tile = select(missing == RESOLVED, self.own, missing);
-        self.patience = 0;
-        done
-    }
-
-    fn group_slot(&self, group: u32, #[comptime] shape: Shape) -> u32 {
-        self.groups * comptime!(shape.plane) + group * comptime!(shape.spread)
-    }
-
-    /// Words of one rank lie together, so that a warp reads them in few transactions.
-    fn address(&self, slot: u32, #[comptime] word: usize, #[comptime] shape: Shape) -> usize {
-        (HEADER_WORDS + self.groups * comptime!(word as u32 * (shape.plane + shape.spread)) + slot)
-            as usize
-    }
-}
+use crate::{operator::Operator, warp};
 
 /// Publishes `own`, the carry of the cursor's tile, and sets `before` to the carry into it. Answers
 /// [`RESOLVED`], or an earlier tile that must be done first. The block's first warp calls this.
@@ -165,45 +40,59 @@ pub(super) fn look_back<O: Operator, N: Size>(
 
     // Each lane watches one tile of this group and one earlier group. Lanes from this tile's on
     // stand for it, and groups before the first count as complete.
+    let nothing = Carry::<N> { heads: 0u32, value: Vector::new(0u32) };
     let tile_slot = group * width + lane;
-    let group_slot = cursor.group_slot(group + lane - width, shape);
+    let group_slot = slot_of_group(cursor, group + lane - width, shape);
     let mut tile_words = encode(PARTIAL, own, shape);
-    let mut group_words =
-        encode(COMPLETE, Carry::<N> { heads: 0u32, value: Vector::new(0u32) }, shape);
+    let mut group_words = encode(COMPLETE, nothing, shape);
     let mut watch_tile = lane < rank;
     let mut watch_group = group + lane >= width;
 
-    let mut tiles = Carry::<N> { heads: 0u32, value: Vector::new(0u32) };
+    let mut tiles = nothing;
     let mut tiles_known = false;
     let mut groups_known = false;
-    let mut nearest = 0u32;
+    // Twice the lane of the nearest group that is missing or final, plus 1 if it is final.
+    let mut nearest = comptime!(2 * last + 1).runtime();
     let mut polls = 0u32;
     loop {
         if watch_tile {
             fetch(states, cursor, tile_slot, &mut tile_words, shape);
         }
-        if watch_group {
+        // All waiting blocks poll the same few groups, so none does before it must.
+        if watch_group && (polls == 0 || tiles_known) {
             fetch(states, cursor, group_slot, &mut group_words, shape);
         }
-        watch_tile = tag(&tile_words, shape) == 0;
-        if !tiles_known && !plane_any(watch_tile) {
-            tiles_known = true;
-            tiles.set(decode::<N>(&tile_words, shape).warp_scan::<O>(lane, width, layout));
-            if rank == last && lane == last {
-                publish(states, cursor, cursor.group_slot(group, shape), PARTIAL, tiles, shape);
+
+        if !tiles_known {
+            let tile_tag = tag(&tile_words, shape);
+            let past_head = lanes_hidden_by_a_head(tile_tag > PARTIAL && lane < rank, lane, shape);
+            watch_tile = tile_tag == 0 && lane >= past_head;
+            if !plane_any(watch_tile) {
+                tiles_known = true;
+                tiles.set(decode::<N>(&tile_words, shape).warp_scan::<O>(lane, width, layout));
+                groups_known |= plane_any(past_head > 0);
+                if rank == last && lane == last {
+                    publish(
+                        states,
+                        cursor,
+                        slot_of_group(cursor, group, shape),
+                        PARTIAL,
+                        tiles,
+                        shape,
+                    );
+                }
             }
         }
 
         if !groups_known {
-            // Twice the lane of the nearest group that is not just partial, plus 1 if it is complete.
             let group_tag = tag(&group_words, shape);
-            let complete = group_tag >= COMPLETE;
-            let place = 2 * lane + u32::cast_from(complete);
-            nearest = warp::largest(select(complete || group_tag == 0, place, 0u32), width);
+            let is_final =
+                group_tag >= comptime!(if shape.counts_heads { COMPLETE } else { PARTIAL + 1 });
+            let place = 2 * lane + u32::cast_from(is_final);
+            nearest = warp::largest(select(is_final || group_tag == 0, place, 0u32), width);
             // All lanes agree, but only a vote tells the compiler, which then keeps no lane masks.
             groups_known = plane_any(nearest & 1 == 1);
-            // All waiting blocks poll the same few words, so each asks only for what it lacks.
-            watch_group = !groups_known && !complete && (group_tag == 0 || nearest == 0);
+            watch_group = !groups_known && !is_final && (group_tag == 0 || nearest == 0);
         }
         if (tiles_known && groups_known) || polls >= cursor.patience {
             break;
@@ -224,7 +113,14 @@ pub(super) fn look_back<O: Operator, N: Size>(
         }
         let through_lane = groups.then::<O>(tiles, layout);
         if rank == last && lane == last {
-            publish(states, cursor, cursor.group_slot(group, shape), COMPLETE, through_lane, shape);
+            publish(
+                states,
+                cursor,
+                slot_of_group(cursor, group, shape),
+                COMPLETE,
+                through_lane,
+                shape,
+            );
         }
         before.set(Carry::<N>::select(
             rank == 0,
@@ -235,66 +131,14 @@ pub(super) fn look_back<O: Operator, N: Size>(
     missing
 }
 
+/// How many of the first lanes need no more watching, because the last of them has a head.
 #[cube]
-fn publish<N: Size>(
-    states: &mut Array<Atomic<u64>>,
-    cursor: &Cursor,
-    slot: u32,
-    status: u32,
-    carry: Carry<N>,
-    #[comptime] shape: Shape,
-) {
-    let words = encode(status, carry, shape);
-    #[unroll]
-    for w in 0..comptime!(shape.layout.words()) {
-        // A late partial carry must not replace a complete one.
-        states[cursor.address(slot, w, shape)].fetch_max(words[w]);
+fn lanes_hidden_by_a_head(has_head: bool, lane: u32, #[comptime] shape: Shape) -> u32 {
+    if comptime!(shape.counts_heads) {
+        0u32.runtime()
+    } else if plane_any(has_head) {
+        warp::largest(select(has_head, lane + 1, 0u32), comptime!(shape.plane))
+    } else {
+        0u32.runtime()
     }
-}
-
-#[cube]
-fn fetch(
-    states: &mut Array<Atomic<u64>>,
-    cursor: &Cursor,
-    slot: u32,
-    words: &mut Array<u64>,
-    #[comptime] shape: Shape,
-) {
-    #[unroll]
-    for w in 0..comptime!(shape.layout.words()) {
-        words[w] = states[cursor.address(slot, w, shape)].load();
-    }
-}
-
-#[cube]
-fn encode<N: Size>(status: u32, carry: Carry<N>, #[comptime] shape: Shape) -> Array<u64> {
-    let mut words = Array::<u64>::new(comptime!(shape.layout.words()));
-    #[unroll]
-    for w in 0..comptime!(shape.layout.words()) {
-        words[w] =
-            (u64::cast_from(status + carry.heads) << 32) | u64::cast_from(word(carry.value, w));
-    }
-    words
-}
-
-/// The tag that all words agree on, or 0 while some are still on their way.
-#[cube]
-fn tag(words: &Array<u64>, #[comptime] shape: Shape) -> u32 {
-    let mut agreed = u32::cast_from(words[0] >> 32);
-    #[unroll]
-    for w in 1..comptime!(shape.layout.words()) {
-        agreed = select(u32::cast_from(words[w] >> 32) == agreed, agreed, 0u32);
-    }
-    agreed
-}
-
-#[cube]
-fn decode<N: Size>(words: &Array<u64>, #[comptime] shape: Shape) -> Carry<N> {
-    let mut value = Vector::<u32, N>::empty();
-    #[unroll]
-    for w in 0..comptime!(shape.layout.words()) {
-        set_word(&mut value, w, u32::cast_from(words[w]));
-    }
-    let tag = u32::cast_from(words[0] >> 32);
-    Carry::<N> { heads: tag - select(tag >= COMPLETE, COMPLETE, PARTIAL), value }
 }

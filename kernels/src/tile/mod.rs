@@ -9,15 +9,18 @@
 //! runs once. When an earlier block has stalled, the same code runs for that block's tile too.
 
 mod carry;
+mod cursor;
 mod launch;
 mod look_back;
 mod spine;
+mod states;
 #[cfg(test)]
 pub(crate) mod testing;
 mod tuning;
 
 pub use carry::Carry;
+pub use cursor::{Cursor, opaque};
 pub use launch::{BlockMethod, LaunchError, Schedule, Shape, TileConfig};
 pub(crate) use launch::{array, grid};
-pub use look_back::{Cursor, States, opaque};
 pub use spine::Spine;
+pub use states::States;

@@ -2,16 +2,13 @@
 
 use cubecl::prelude::*;
 
-use super::{
-    Carry, Cursor, Shape,
-    look_back::{RESOLVED, look_back},
-};
+use super::{Carry, Cursor, Shape, cursor::RESOLVED, look_back::look_back};
 use crate::operator::Operator;
 
 impl Shape {
-    /// One for each row of each team, in the order of their items.
+    /// One for each row of each warp, in the order of their items.
     fn entries(self) -> u32 {
-        self.block_size / self.team * self.rows
+        self.block_size / self.plane * self.rows
     }
 
     /// How many consecutive entries a lane of the first warp takes.
@@ -30,7 +27,7 @@ impl Shape {
     }
 }
 
-/// Shared memory in which the carries of a block's teams become the carries into them.
+/// Shared memory in which the carries of a block's warps become the carries into them.
 #[derive(CubeType)]
 pub struct Spine<N: Size> {
     heads: SharedMemory<u32>,
@@ -53,10 +50,10 @@ impl<N: Size> Spine<N> {
         }
     }
 
-    /// Takes the carry of a row of this thread's team, which the team's last thread holds.
+    /// Takes the carry of a row of this thread's warp, which the warp's last thread holds.
     pub fn put(&mut self, #[comptime] row: usize, through_thread: Carry<N>) {
-        let team = comptime!(self.shape.team);
-        if UNIT_POS_X % team == comptime!(team - 1) {
+        let width = comptime!(self.shape.plane);
+        if UNIT_POS_X % width == comptime!(width - 1) {
             self.write(self.slot(row), through_thread);
         }
     }
@@ -76,8 +73,8 @@ impl<N: Size> Spine<N> {
         cursor.advance(self.missing[0])
     }
 
-    /// After a scan, the carry from the start of the input into a row of this thread's team.
-    pub fn before_team(&self, #[comptime] row: usize) -> Carry<N> {
+    /// After a scan, the carry from the start of the input into a row of this thread's warp.
+    pub fn before_warp(&self, #[comptime] row: usize) -> Carry<N> {
         self.read(self.slot(row))
     }
 
@@ -137,7 +134,7 @@ impl<N: Size> Spine<N> {
     fn slot(&self, #[comptime] row: usize) -> u32 {
         let shape = comptime!(self.shape);
         let entry =
-            UNIT_POS_X / comptime!(shape.team) * comptime!(shape.rows) + comptime!(row as u32);
+            UNIT_POS_X / comptime!(shape.plane) * comptime!(shape.rows) + comptime!(row as u32);
         entry + entry / comptime!(shape.stretch()) * comptime!(shape.pitch() - shape.stretch())
     }
 

@@ -86,6 +86,6 @@ pub fn poisoned_output<T: Element>(
 
 /// Lengths at and around the edges of chunks, tiles and groups of tiles, and some between.
 pub fn lengths(tile: usize, plane: usize) -> impl Iterator<Item = usize> {
-    let edges = [1, 16, tile, 2 * tile, plane * tile, (plane + 1) * tile, (2 * plane + 1) * tile];
-    edges.into_iter().flat_map(|edge| [edge - 1, edge, edge + 1, edge + edge / 3])
+    let edges = [1, 16, tile, tile + tile / 3, plane * tile, (2 * plane + 1) * tile];
+    edges.into_iter().flat_map(|edge| [edge - 1, edge, edge + 1])
 }

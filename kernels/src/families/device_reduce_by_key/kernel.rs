@@ -45,7 +45,7 @@ pub fn reduce_tiles<
 ) {
     let layout = comptime!(shape.layout);
     let span = comptime!(shape.span as usize);
-    let team = comptime!(shape.team);
+    let width = comptime!(shape.plane);
 
     let mut cursor = Cursor::start(states, tiles, shape);
     let mut spine = Spine::<V>::new(shape);
@@ -55,7 +55,7 @@ pub fn reduce_tiles<
     let mut through_thread = Carry::<V> { heads: 0u32, value: Vector::new(0u32) };
     loop {
         let len = cursor.opaque(len);
-        let lane = cursor.thread() % team;
+        let lane = cursor.thread() % width;
         let thread = cursor.tile * comptime!(shape.block_size) + UNIT_POS_X;
         let first = thread * comptime!(shape.span);
         let mut previous = Vector::<u32, K>::new(0u32);
@@ -67,10 +67,8 @@ pub fn reduce_tiles<
         unpack_span(&packed_keys, &mut own_keys, span, key_layout);
         unpack_span(&packed_values, &mut running, span, layout);
 
-        if comptime!(team > 1) {
-            let neighbour = warp::shuffle_up(own_keys[comptime!(span - 1)], 1u32, key_layout);
-            previous = select(lane == 0, previous, neighbour);
-        }
+        let neighbour = warp::shuffle_up(own_keys[comptime!(span - 1)], 1u32, key_layout);
+        previous = select(lane == 0, previous, neighbour);
         heads = flag_heads::<E, K>(previous, &own_keys, first, len, span, key_layout);
         #[unroll]
         for i in 1..span {
@@ -78,15 +76,15 @@ pub fn reduce_tiles<
             running[i] = select(heads & comptime!(1u32 << i) == 0, joined, running[i]);
         }
         let own = Carry::<V> { heads: heads.count_ones(), value: running[comptime!(span - 1)] };
-        through_thread.set(own.warp_scan::<O>(lane, team, layout));
+        through_thread.set(own.warp_scan::<O>(lane, width, layout));
         spine.put(0usize, through_thread);
         if spine.scan::<O>(states, &mut cursor) {
             break;
         }
     }
 
-    let lane = UNIT_POS_X % team;
-    let before = through_thread.before_lane::<O>(spine.before_team(0usize), lane, layout);
+    let lane = UNIT_POS_X % width;
+    let before = through_thread.before_lane::<O>(spine.before_warp(0usize), lane, layout);
     let end = spine.heads_through_tile();
     let is_last = cursor.own == tiles - 1;
     if is_last && UNIT_POS_X == 0 {

@@ -13,7 +13,7 @@ use crate::{
     runner::verify::check_once,
     testing,
     tile::{
-        BlockMethod::{ReduceThenScan, UsingWarpScan},
+        BlockMethod::UsingWarpScan,
         Schedule::{Backwards, ByIndex, ByTicket},
         testing::*,
     },
@@ -97,12 +97,10 @@ fn keys_and_values_of_every_width_match_the_reference() {
 }
 
 #[test]
-fn operands_keep_their_order_under_both_block_methods() {
+fn operands_keep_their_order() {
     testing::at_plane_widths(|client| {
-        for method in [UsingWarpScan, ReduceThenScan] {
-            let config = small_tiles(client, 4, method, ByIndex);
-            matches_reference::<i32, _, Affine>(client, config, invertible_maps, compose);
-        }
+        let config = small_tiles(client, 4, UsingWarpScan, ByIndex);
+        matches_reference::<i32, _, Affine>(client, config, invertible_maps, compose);
     });
 }
 

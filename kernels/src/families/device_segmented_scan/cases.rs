@@ -58,22 +58,25 @@ pub(super) fn case<O: Operator>(element: ElementType, requested: usize, exclusiv
 
 /// rocPRIM has no grid for this family.
 fn tuning_grid(element: ElementType) -> Vec<Config> {
-    /// `ReduceThenScan` keeps a carry for every chunk of the tile in shared memory.
-    const MOST_SHARED_CHUNKS: u32 = 1024;
+    /// What `ReduceThenScan` may stage: most of AMD's 64 KiB of shared memory.
+    const MOST_STAGED_CHUNKS: u32 = 3500;
     let mut configs = Vec::new();
     for method in BlockMethod::ALL {
-        for block_size in [128u32, 256, 512] {
-            for rows in [2, 4, 6, 8, 12] {
-                if method == BlockMethod::UsingWarpScan || block_size * rows <= MOST_SHARED_CHUNKS {
-                    let items = rows * element.layout().per_chunk() as u32;
-                    configs.push(
-                        Config::default()
-                            .with("bs", block_size)
-                            .with("ipt", items)
-                            .with("method", method.name()),
-                    );
+        for block_size in [128u32, 192, 256, 384, 512] {
+            // Odd counts are staged without padding.
+            let (counts, most): (&[u32], _) = match method {
+                BlockMethod::UsingWarpScan => (&[4, 6, 8, 12], u32::MAX),
+                BlockMethod::ReduceThenScan => {
+                    (&[5, 7, 9, 11, 15, 17], MOST_STAGED_CHUNKS / block_size)
                 }
-            }
+            };
+            configs.extend(counts.iter().filter(|&&chunks| chunks <= most).map(|chunks| {
+                let items = chunks * element.layout().per_chunk() as u32;
+                Config::default()
+                    .with("bs", block_size)
+                    .with("ipt", items)
+                    .with("method", method.name())
+            }));
         }
     }
     configs

@@ -1,11 +1,13 @@
 //! A scan that restarts in every segment: rocPRIM's `device_segmented_scan`.
 
 mod cases;
-mod kernel;
+mod chunk;
+mod reduce_then_scan;
 pub mod reference;
 mod segments;
 #[cfg(test)]
 mod tests;
+mod warp_scans;
 
 use std::sync::atomic::{AtomicU32, Ordering};
 
@@ -14,17 +16,17 @@ use cubecl::{prelude::*, server::Handle};
 use crate::{
     element::{Element, Layout},
     operator::Operator,
-    tile::{LaunchError, Shape, States, TileConfig, array, grid},
+    tile::{BlockMethod, LaunchError, Shape, States, TileConfig, array, grid},
 };
 pub use cases::cases;
-use kernel::InitialLaunch;
+use chunk::InitialLaunch;
 use segments::OffsetsLaunch;
 
 /// Positions are 32-bit, and must still be so at the end of the last tile.
 const MAX_ITEMS: usize = u32::MAX as usize - (1 << 20);
 const MAX_SEGMENTS: usize = i32::MAX as usize;
-/// A thread keeps one bit for each of its rows in a word.
-const MAX_ROWS: u32 = 32;
+/// A thread may keep one bit for each of its chunks in a word.
+const MAX_CHUNKS: u32 = 32;
 
 /// Whether an output includes its own item.
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -140,8 +142,19 @@ fn launch<O: Operator, R: Runtime>(
     LaunchError::check_count("items", len, MAX_ITEMS)?;
     LaunchError::check_count("segments", segments.count, MAX_SEGMENTS)?;
     let span = layout.per_chunk() as u32;
-    LaunchError::check_items_per_thread(config, MAX_ROWS * span)?;
-    let shape = Shape::new(client, config, layout, config.items_per_thread.div_ceil(span), span)?;
+    LaunchError::check_items_per_thread(config, MAX_CHUNKS * span)?;
+    let chunks = config.items_per_thread.div_ceil(span);
+    let mut shape = match config.method {
+        BlockMethod::UsingWarpScan => Shape::new(client, config, layout, chunks, span)?,
+        BlockMethod::ReduceThenScan => Shape::new(client, config, layout, 1, chunks * span)?,
+    };
+    shape.counts_heads = false;
+    let scan_tiles = match config.method {
+        BlockMethod::UsingWarpScan => warp_scans::scan_in_registers::launch_unchecked::<O, R>,
+        BlockMethod::ReduceThenScan => {
+            reduce_then_scan::scan_in_shared_memory::launch_unchecked::<O, R>
+        }
+    };
     let input = || array(client, "input", input, len, layout.size());
     let output = || array(client, "output", output, len, layout.size());
     let (input_chunks, output_chunks) = (input()?, output()?);
@@ -176,7 +189,7 @@ fn launch<O: Operator, R: Runtime>(
             shape.tile_items(),
             stamp,
         );
-        kernel::scan_tiles::launch_unchecked::<O, R>(
+        scan_tiles(
             client,
             grid(client, tiles),
             CubeDim::new_1d(shape.block_size),

@@ -80,22 +80,31 @@ pub fn prepare(
     }
 }
 
-/// The segments that may reach into a tile.
+/// What [`prepare`] found out about a tile.
 #[derive(CubeType)]
 pub struct Candidates {
     first: u32,
-    end: u32,
+    last: u32,
+    found_stamp: u32,
+    stamp: u32,
 }
 
 #[cube]
 impl Candidates {
-    /// Reads what [`prepare`] found. Out of order, every segment is a candidate for every tile.
-    pub fn of_tile(index: &Array<u32>, tile: u32, count: u32, stamp: u32) -> Candidates {
-        let ordered = index[0] != stamp;
+    /// Only loads, so that the tile's own loads can follow without waiting for these.
+    pub fn of_tile(index: &Array<u32>, tile: u32, stamp: u32) -> Candidates {
         Candidates {
-            first: select(ordered, index[tile as usize + 1], 0u32),
-            end: select(ordered, min(index[tile as usize + 2] + 1, count), count),
+            first: index[tile as usize + 1],
+            last: index[tile as usize + 2],
+            found_stamp: index[0],
+            stamp,
         }
+    }
+
+    /// The segments that may reach into the tile. Out of order, that is all of them.
+    fn range(&self, count: u32, cursor: &Cursor) -> (u32, u32) {
+        let ordered = self.found_stamp != cursor.opaque(self.stamp);
+        (select(ordered, self.first, 0u32), select(ordered, min(self.last + 1, count), count))
     }
 }
 
@@ -117,8 +126,14 @@ impl Marks {
         Marks { heads: SharedMemory::new(words), inside: SharedMemory::new(words), shape }
     }
 
-    /// Marks the cursor's tile of an input of `len` items. Every thread must call this.
-    pub fn mark(&mut self, offsets: &Offsets, candidates: Candidates, cursor: &Cursor, len: u32) {
+    /// Starts to mark the cursor's tile of an input of `len` items. Every thread must call this.
+    pub fn draft(
+        &self,
+        offsets: &Offsets,
+        candidates: Candidates,
+        cursor: &Cursor,
+        len: u32,
+    ) -> Draft {
         let block_size = comptime!(self.shape.block_size);
         let tile_items = comptime!(self.shape.tile_items());
         let words = comptime!(tile_items.div_ceil(32));
@@ -132,10 +147,11 @@ impl Marks {
         }
         sync_cube();
         let stop = min(start + tile_items, len);
+        let (lowest, end) = candidates.range(offsets.count, cursor);
         // Every warp makes the same number of rounds: see `Shape::patience`.
-        for first in range_stepped(candidates.first, candidates.end, block_size) {
+        for first in range_stepped(lowest, end, block_size) {
             let segment = first + thread;
-            if segment < candidates.end {
+            if segment < end {
                 let begin = offsets.begin(segment);
                 let from = max(begin, start);
                 let to = min(offsets.end(segment), stop);
@@ -144,10 +160,17 @@ impl Marks {
                 }
             }
         }
+        draft
+    }
+
+    /// Makes the marks readable, between two barriers. Every thread must call this.
+    pub fn finish(&mut self, draft: &Draft, cursor: &Cursor) {
+        let block_size = comptime!(self.shape.block_size);
+        let words = comptime!(self.shape.tile_items().div_ceil(32));
         sync_cube();
         #[unroll]
-        for round in 0..rounds {
-            let word = (round * block_size + thread) as usize;
+        for round in 0..comptime!(words.div_ceil(block_size)) {
+            let word = (round * block_size + cursor.thread()) as usize;
             if word < comptime!(words as usize) {
                 self.heads[word] = draft.heads[word].load();
                 self.inside[word] = draft.inside(word);
@@ -158,12 +181,12 @@ impl Marks {
 
     /// A bit for each item of the tile's chunk of that index: whether it starts a segment.
     pub fn heads(&self, chunk: u32) -> u32 {
-        chunk_bits(&self.heads, chunk, comptime!(self.shape.span))
+        chunk_bits(&self.heads, chunk, comptime!(self.shape.layout.per_chunk() as u32))
     }
 
     /// A bit for each item of the tile's chunk of that index: whether it is in a segment.
     pub fn inside(&self, chunk: u32) -> u32 {
-        chunk_bits(&self.inside, chunk, comptime!(self.shape.span))
+        chunk_bits(&self.inside, chunk, comptime!(self.shape.layout.per_chunk() as u32))
     }
 }
 
@@ -179,7 +202,7 @@ fn chunk_bits(bitmap: &SharedMemory<u32>, chunk: u32, #[comptime] span: u32) -> 
 ///
 /// The inside of a segment is marked on three scales, so that a long one is as cheap as a short one.
 #[derive(CubeType)]
-struct Draft {
+pub struct Draft {
     heads: SharedMemory<Atomic<u32>>,
     /// A bit for each item, in the words where a segment starts and ends.
     items: SharedMemory<Atomic<u32>>,

@@ -6,13 +6,17 @@ use rand_chacha::ChaCha8Rng;
 use super::{cases::case, *};
 use crate::{
     element::{ElementType, PaddedPair, Pair, f16},
-    family::{Client, Config, Input, Reused, Setup, Wrong, read, sums::compare_bits, upload},
+    family::{
+        Client, Config, Input, Reused, Setup, Wrong, read,
+        sums::{compare_bits, poisoned},
+        upload,
+    },
     inputs::exactly_summable,
     operator::Sum,
     runner::verify::check_once,
     testing,
     tile::{
-        BlockMethod::{ReduceThenScan, UsingWarpScan},
+        BlockMethod::{self, ReduceThenScan, UsingWarpScan},
         Schedule::{Backwards, ByIndex, ByTicket},
         testing::*,
     },
@@ -74,7 +78,7 @@ fn matches_reference<T: Element, O: Operator>(
         let by_tiles = Vec::from_iter((0..len).step_by(tile).map(|start| start..start + tile));
         for segments in [Vec::from_iter(Some(0..len)), ordered, shuffled, by_tiles] {
             let got = run::<T, O>(client, &items, &segments, kind, config);
-            let mut expected = vec![crate::family::sums::poisoned(); got.len()];
+            let mut expected = vec![poisoned(); got.len()];
             reference::segmented_scan(
                 &items,
                 &mut expected,
@@ -88,20 +92,45 @@ fn matches_reference<T: Element, O: Operator>(
     }
 }
 
-fn sums_match<T: Element>(client: &Client, rows: u32, kind: ScanKind<T>) {
-    let config = small_tiles(client, rows * T::LAYOUT.per_chunk() as u32, UsingWarpScan, ByTicket);
+fn sums_match<T: Element>(client: &Client, chunks: u32, method: BlockMethod, kind: ScanKind<T>) {
+    let config = small_tiles(client, chunks * T::LAYOUT.per_chunk() as u32, method, ByTicket);
     matches_reference::<T, Sum>(client, config, kind, exactly_summable, T::plus);
 }
 
 #[test]
 fn sums_of_every_width_match_the_reference() {
     testing::at_plane_widths(|client| {
-        sums_match::<i8>(client, 2, ScanKind::Inclusive);
-        sums_match::<f16>(client, 1, ScanKind::Exclusive(f16::from_i64(5)));
-        sums_match::<i32>(client, 8, ScanKind::Exclusive(-7));
-        sums_match::<i128>(client, 3, ScanKind::Inclusive);
-        sums_match::<PaddedPair>(client, 1, ScanKind::Exclusive(PaddedPair::new(3, 4.0)));
+        sums_match::<i8>(client, 1, UsingWarpScan, ScanKind::Inclusive);
+        sums_match::<f16>(client, 2, ReduceThenScan, ScanKind::Exclusive(f16::from_i64(5)));
+        sums_match::<i32>(client, 4, UsingWarpScan, ScanKind::Exclusive(-7));
+        sums_match::<i128>(client, 3, UsingWarpScan, ScanKind::Inclusive);
+        sums_match::<PaddedPair>(
+            client,
+            1,
+            ReduceThenScan,
+            ScanKind::Exclusive(PaddedPair::new(3, 4.0)),
+        );
     });
+}
+
+#[test]
+fn segments_and_gaps_of_every_scale_are_marked_in_a_large_tile() {
+    let client = &testing::client();
+    let mut random = ChaCha8Rng::seed_from_u64(3);
+    let items = exactly_summable::<i8>(3, 30_000);
+    for scale in [20, 300, 1000, 3000, 3000, 3000, 10_000] {
+        let segments = random_segments(&mut random, items.len(), scale);
+        let got = run::<i8, Sum>(
+            client,
+            &items,
+            &segments,
+            ScanKind::Inclusive,
+            TileConfig::new(256, 32),
+        );
+        let mut expected = vec![poisoned(); got.len()];
+        reference::segmented_scan(&items, &mut expected, segments, ScanKind::Inclusive, i8::plus);
+        compare_bits("output", &got, expected).unwrap();
+    }
 }
 
 #[test]
@@ -142,20 +171,16 @@ fn floats_that_round_do_not_depend_on_the_order_of_blocks() {
         let len = 12 * plane * plane * (plane + 2);
         let mut random = ChaCha8Rng::seed_from_u64(2);
         let items: Vec<f32> = (0..len).map(|_| random.random()).collect();
-        let scan = |schedule| {
+        let scan = |segments: &[Range<usize>], schedule| {
             let config = small_tiles(client, 4, UsingWarpScan, schedule);
-            run::<f32, Sum>(
-                client,
-                &items,
-                std::slice::from_ref(&(0..len)),
-                ScanKind::Inclusive,
-                config,
-            )
+            run::<f32, Sum>(client, &items, segments, ScanKind::Inclusive, config)
         };
-        let in_order = scan(ByTicket);
+        let whole = Vec::from_iter(Some(0..len));
         let sum: f64 = items.iter().copied().map(f64::from).sum();
-        assert!((f64::from(in_order[len - 1]) / sum - 1.0).abs() < 1e-5);
-        compare_bits("output", &scan(Backwards), in_order).unwrap();
+        assert!((f64::from(scan(&whole, ByTicket)[len - 1]) / sum - 1.0).abs() < 1e-5);
+        for segments in [whole, random_segments(&mut random, len, len / 12)] {
+            compare_bits("output", &scan(&segments, Backwards), scan(&segments, ByTicket)).unwrap();
+        }
     });
 }
 

@@ -1,0 +1,139 @@
+//! The memory in which tiles and groups of tiles publish their carries.
+
+use cubecl::{prelude::*, server::Handle};
+
+use super::{Carry, Cursor, Shape, grid};
+use crate::element::{set_word, word};
+
+// There is no device-wide fence, so each 32 bits of a value share a 64-bit word with a tag. The tag
+// is 0 while nothing is published, and then one of these plus the number of heads. Tags only grow.
+pub(super) const PARTIAL: u32 = 1;
+pub(super) const COMPLETE: u32 = 1 << 31;
+
+/// The ticket counter, padded to a cache line.
+const HEADER_WORDS: u32 = 16;
+
+/// The memory in which a launch's tiles publish their carries. It must start as zeros.
+#[derive(Debug)]
+pub struct States {
+    handle: Handle,
+    /// Its length as an `Array<Atomic<u64>>`.
+    pub words: u32,
+}
+
+impl States {
+    /// Allocates it, uninitialised, for a launch of that many tiles.
+    pub fn new<R: Runtime>(client: &ComputeClient<R>, tiles: u32, shape: Shape) -> Self {
+        let slots = tiles.div_ceil(shape.plane) * (shape.plane + 1);
+        let words = HEADER_WORDS + shape.layout.words() as u32 * slots;
+        Self { handle: client.empty(8 * words as usize), words }
+    }
+
+    /// Queues its clearing, for a caller that has no earlier kernel to do so in passing.
+    pub fn clear<R: Runtime>(&self, client: &ComputeClient<R>) {
+        const BLOCK: u32 = 256;
+        let blocks = grid(client, self.words.div_ceil(BLOCK));
+        // SAFETY: the kernel keeps within the array's length.
+        unsafe {
+            clear_states::launch_unchecked(client, blocks, CubeDim::new_1d(BLOCK), self.argument())
+        };
+    }
+
+    /// It as a kernel's argument.
+    pub fn argument<R: Runtime>(&self) -> ArrayArg<R> {
+        // SAFETY: that is the length that it was allocated with.
+        unsafe { ArrayArg::from_raw_parts(self.handle.clone(), self.words as usize) }
+    }
+}
+
+#[cube(launch_unchecked)]
+fn clear_states(states: &mut Array<u64>) {
+    if ABSOLUTE_POS < states.len() {
+        states[ABSOLUTE_POS] = 0u64;
+    }
+}
+
+/// A tile's slot is its index, and the groups' slots follow.
+#[cube]
+pub(super) fn slot_of_group(cursor: &Cursor, group: u32, #[comptime] shape: Shape) -> u32 {
+    cursor.groups * comptime!(shape.plane) + group
+}
+
+/// Words of one rank lie together, so that a warp reads them in few transactions.
+#[cube]
+fn address(cursor: &Cursor, slot: u32, #[comptime] word: usize, #[comptime] shape: Shape) -> usize {
+    (HEADER_WORDS + cursor.groups * comptime!(word as u32 * (shape.plane + 1)) + slot) as usize
+}
+
+#[cube]
+pub(super) fn publish<N: Size>(
+    states: &mut Array<Atomic<u64>>,
+    cursor: &Cursor,
+    slot: u32,
+    status: u32,
+    carry: Carry<N>,
+    #[comptime] shape: Shape,
+) {
+    let words = encode(status, carry, shape);
+    #[unroll]
+    for w in 0..comptime!(shape.layout.words()) {
+        // A late partial carry must not replace a complete one.
+        states[address(cursor, slot, w, shape)].fetch_max(words[w]);
+    }
+}
+
+#[cube]
+pub(super) fn fetch(
+    states: &mut Array<Atomic<u64>>,
+    cursor: &Cursor,
+    slot: u32,
+    words: &mut Array<u64>,
+    #[comptime] shape: Shape,
+) {
+    #[unroll]
+    for w in 0..comptime!(shape.layout.words()) {
+        words[w] = states[address(cursor, slot, w, shape)].load();
+    }
+}
+
+#[cube]
+pub(super) fn encode<N: Size>(
+    status: u32,
+    carry: Carry<N>,
+    #[comptime] shape: Shape,
+) -> Array<u64> {
+    // A count that stops at the nearest head depends on timing, and a tag must not.
+    let heads = if comptime!(shape.counts_heads) {
+        carry.heads
+    } else {
+        u32::cast_from(carry.heads != 0 && status == PARTIAL)
+    };
+    let mut words = Array::<u64>::new(comptime!(shape.layout.words()));
+    #[unroll]
+    for w in 0..comptime!(shape.layout.words()) {
+        words[w] = (u64::cast_from(status + heads) << 32) | u64::cast_from(word(carry.value, w));
+    }
+    words
+}
+
+/// The tag that all words agree on, or 0 while some are still on their way.
+#[cube]
+pub(super) fn tag(words: &Array<u64>, #[comptime] shape: Shape) -> u32 {
+    let mut agreed = u32::cast_from(words[0] >> 32);
+    #[unroll]
+    for w in 1..comptime!(shape.layout.words()) {
+        agreed = select(u32::cast_from(words[w] >> 32) == agreed, agreed, 0u32);
+    }
+    agreed
+}
+
+#[cube]
+pub(super) fn decode<N: Size>(words: &Array<u64>, #[comptime] shape: Shape) -> Carry<N> {
+    let mut value = Vector::<u32, N>::empty();
+    #[unroll]
+    for w in 0..comptime!(shape.layout.words()) {
+        set_word(&mut value, w, u32::cast_from(words[w]));
+    }
+    let tag = u32::cast_from(words[0] >> 32);
+    Carry::<N> { heads: tag - select(tag >= COMPLETE, COMPLETE, min(tag, PARTIAL)), value }
+}
