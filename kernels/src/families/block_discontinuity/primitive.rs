@@ -69,7 +69,8 @@ impl TileShape {
     /// Whether one store serves both ends of a group. It costs a select, which pays while threads
     /// have so little to compare that shared memory bounds the speed.
     fn shares_ends_together(self, layout: Layout) -> bool {
-        self.group > 1 && self.items_per_thread as usize * layout.words() <= 4
+        let items = self.items_per_thread as usize;
+        self.group > 1 && (items == 1 || items + layout.words() <= 4)
     }
 }
 

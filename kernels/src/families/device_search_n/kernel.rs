@@ -35,6 +35,9 @@ pub struct Plan {
     pub span: u32,
     /// The block as one logical warp.
     pub whole_block: WarpShape,
+    /// Whether all threads must go round a loop that has an atomic in it. Mesa 22's software device
+    /// takes atomics for barriers.
+    pub in_lockstep: bool,
     /// Whether blocks take the tiles last to first. For tests.
     pub backwards: bool,
 }
@@ -121,7 +124,7 @@ pub fn search_tiles<P: Predicate, S: Int, N: Size>(
         let is_last = UNIT_POS_X == comptime!(plan.block - 1);
         let speaks = run_start == 0 && (leaving != 0 || is_last);
         let ends = (offset + u64::trailing_zeros(!matches), tile_items - last_start);
-        let across = join_tiles(joints, speaks, tile, tiles, ends, count, tile_items);
+        let across = join_tiles(joints, speaks, tile, tiles, ends, count, plan);
         min(across, first_run(matches, offset - run_start, first, count, span))
     } else {
         if !is_needed {

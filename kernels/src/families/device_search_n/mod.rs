@@ -111,6 +111,7 @@ fn launch<P: Predicate, R: Runtime>(
         plane,
         span,
         whole_block: WarpShape::new(client, block, block).expect("a block divides itself"),
+        in_lockstep: !Shape::is_gpu(client),
         backwards: schedule == Schedule::Backwards,
     };
     let input = || array(client, "input", input, len, layout.size());
