@@ -187,8 +187,8 @@ fn handshakes(
 /// How `--local` reaches the coordinator that holds a data directory.
 pub fn local_address(data: &Path) -> Result<(String, Endpoint)> {
     // One that was started before access was set up still serves without it.
-    let folder = Folder::if_set_up(data)?
-        .filter(|folder| !folder.local_url().try_exists().is_ok_and(|exists| !exists));
+    let folder =
+        Folder::if_set_up(data)?.filter(|folder| folder.local_url().try_exists().unwrap_or(true));
     let file = folder.as_ref().map_or_else(|| url_file(data), Folder::local_url);
     let url =
         fs::read_to_string(&file).with_context(|| format!("cannot read {}", file.display()))?;

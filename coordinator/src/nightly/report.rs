@@ -59,7 +59,10 @@ impl Coordinator {
         let sections = [
             Section { title: "Culprits", lines: culprits.clone() },
             Section { title: "Still open from earlier nights", lines: earlier },
-            Section { title: "Nightly", lines: [vec![counts.clone()], status.notes.clone()].concat() },
+            Section {
+                title: "Nightly",
+                lines: [vec![counts.clone()], status.notes.clone()].concat(),
+            },
         ];
         let mut summary = None;
         for &run in &status.runs {

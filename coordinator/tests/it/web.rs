@@ -74,6 +74,21 @@ fn the_pages_show_the_fleet_and_serve_only_a_runs_reports() {
     get("/runs/%3Ci%3E").expect(400).says("&lt;i&gt;");
 }
 
+#[test]
+fn a_suite_shows_its_open_findings_with_their_culprits() {
+    let never = "[suite.demo.nightly]\nschedule = \"0 0 0 1 1 * 2020\"";
+    let scratch = Scratch::new(&format!("{SCRIPTED_SUITE}{never}"));
+    scratch.commit_cases("base", &[("a/<i>", 1e3, "ok")]);
+    let culprit = scratch.commit_cases("head", &[("a/<i>", 2e3, "ok")]);
+    let served = scratch.serve(&[]);
+    let _agents = served.agents(1);
+    served.run(&["nightly", "--base=HEAD~", "--wait"]).expect(1);
+    let get = |path: &str| scratch.get(&format!("{}{path}", served.url), &[]).expect(200);
+    get("/").says(">1 open<");
+    get("/suites/demo").says("a/&lt;i&gt;").says("regressed +").says(&culprit);
+    get("/metrics").says(r#"primfleet_open_findings{suite="demo"} 1"#);
+}
+
 fn chromium(scratch: &Scratch, url: &str, arguments: &[&str]) -> String {
     let mut command = Command::new(env::var_os("CHROMIUM").unwrap_or("chromium".into()));
     command.args(["--headless", "--disable-gpu", "--no-first-run", "--no-proxy-server"]);
