@@ -1,14 +1,11 @@
 //! When a night is due.
 
 use anyhow::Result;
-use chrono::DateTime;
-use chrono_tz::Tz;
+use chrono::{DateTime, NaiveDateTime, Utc};
+use chrono_tz::{GapInfo, Tz};
 use croner::Cron;
 
 use crate::scheduler::Millis;
-
-/// A schedule that fires each second has this many times in an hour that the clocks repeat.
-const REPEATED: usize = 3600;
 
 pub struct Schedule {
     cron: Cron,
@@ -23,11 +20,20 @@ impl Schedule {
     /// The first scheduled time after `served`. A night serves every time up to its own start, so
     /// any number of missed times are one night.
     pub fn due(&self, served: Millis) -> Option<Millis> {
-        let next = |after: &DateTime<Tz>| self.cron.find_next_occurrence(after, false).ok();
         let start = DateTime::from_timestamp((served / 1000) as i64, 0)?.with_timezone(&self.zone);
-        // In a repeated hour, the next time on the clock's face can be one that has passed.
-        let times = std::iter::successors(next(&start), next).take(2 * REPEATED);
-        times.map(|time| time.timestamp_millis() as Millis).find(|&time| time > served)
+        // croner gets the clock's face alone. Given the zone, it fires a second time on a day whose
+        // midnight is skipped.
+        let next = |after: &DateTime<Utc>| self.cron.find_next_occurrence(after, false).ok();
+        let faces = std::iter::successors(next(&start.naive_local().and_utc()), next);
+        // In a repeated hour, the next time on the face can be one that has passed.
+        faces.filter_map(|face| self.first_showing(face.naive_utc())).find(|&time| time > served)
+    }
+
+    /// When the zone's clocks first show `face`, or move past it.
+    fn first_showing(&self, face: NaiveDateTime) -> Option<Millis> {
+        let shown = face.and_local_timezone(self.zone).earliest();
+        let time = shown.or_else(|| GapInfo::new(&face, &self.zone)?.end)?;
+        Some(time.timestamp_millis() as Millis)
     }
 }
 
