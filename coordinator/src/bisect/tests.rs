@@ -174,6 +174,25 @@ fn a_break_is_found_whatever_the_times_do() {
 }
 
 #[test]
+fn a_slowdown_that_was_undone_does_not_hide_the_one_that_stayed() {
+    for mut rng in seeded() {
+        let [made, undone, stayed] = [0; 3].map(|_| rng.random_range(1..=32));
+        if [made, undone].contains(&stayed) {
+            continue;
+        }
+        let mut states = stepping(32, &[stayed]);
+        for state in states.iter_mut().take(undone).skip(made) {
+            if let State::Takes(level) = state {
+                *level += 0.4;
+            }
+        }
+        let found = found(&World::of(states).search().0, "x");
+        assert!(found.contains(&(stayed, stayed, Limit::OneCommit)), "{made} {undone} {stayed}");
+        assert!(found.iter().all(|(_, last, _)| [made, stayed].contains(last)));
+    }
+}
+
+#[test]
 fn a_gradual_slowdown_is_a_range() {
     let states = (0..=4).map(|at| State::Takes(f64::from(at) * 0.003)).collect();
     assert_eq!(found(&World::of(states).search().0, "x"), [(1, 4, Limit::Diffuse)]);

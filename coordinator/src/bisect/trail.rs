@@ -9,6 +9,8 @@ use super::outcome::Reading;
 
 /// A slowdown that the first half leaves unexplained by this much may have a second step.
 const UNEXPLAINED: f64 = 0.005;
+/// A speed-up of this much may hide a slowdown.
+const FASTER: f64 = -0.01;
 /// A half that seems to hold this part of a span's slowdown is suspected, significant or not.
 const LARGE_PART: f64 = 1.0 / 3.0;
 
@@ -115,9 +117,7 @@ impl Walk<'_> {
     /// Searches a span that is known or taken to be worse by `slowdown`.
     fn narrow(&mut self, span: Span, slowdown: f64) {
         let (suspects, wanted) = (self.progress.suspects.len(), self.progress.wanted.len());
-        let is_usable =
-            |at: &usize| !self.unbuildable.contains(at) && !self.trail.unusable.contains(at);
-        let middle = span.inside().find(is_usable);
+        let middle = self.middle(span);
         if let Some(middle) = middle {
             self.search_halves(span.split(middle), slowdown);
         }
@@ -155,6 +155,10 @@ impl Walk<'_> {
             self.narrow(first, reading.slowdown());
         }
         let found = self.progress.suspects.len() > suspects;
+        // The first half is slower than the whole: its step may be undone, and not the one sought.
+        if found && rest <= FASTER {
+            return self.look_into(second);
+        }
         if found && rest < UNEXPLAINED {
             return;
         }
@@ -163,6 +167,36 @@ impl Walk<'_> {
             None if found && is_large(rest) => self.suspect(second, Limit::Unfinished, rest),
             _ => {}
         }
+    }
+
+    /// Searches a span that may have changed either way.
+    fn look_into(&mut self, span: Span) {
+        match self.read(span) {
+            Some(Reading::Slower(by)) => self.narrow(span, by),
+            Some(Reading::NoWorse(by)) if by <= FASTER => self.look_behind(span, by),
+            _ => {}
+        }
+    }
+
+    /// Narrows a speed-up, which parts it from any slowdown in the same span.
+    fn look_behind(&mut self, span: Span, change: f64) {
+        let Some([first, second]) = self.middle(span).map(|middle| span.split(middle)) else {
+            return;
+        };
+        match self.read(first) {
+            None => {}
+            Some(Reading::NoWorse(by)) if by > FASTER => self.look_behind(second, change - by),
+            Some(reading) => {
+                self.look_into(first);
+                if (change - reading.slowdown()).abs() >= UNEXPLAINED {
+                    self.look_into(second);
+                }
+            }
+        }
+    }
+
+    fn middle(&self, span: Span) -> Option<usize> {
+        span.inside().find(|at| !self.unbuildable.contains(at) && !self.trail.unusable.contains(at))
     }
 
     /// `None`, and a wish for the comparison, if it has not been made.

@@ -79,6 +79,27 @@ fn it_follows_first_parents_and_survives_a_restart() {
 }
 
 #[test]
+fn a_cancelled_comparison_stops_it_and_blames_no_commit() {
+    let scratch = Scratch::new(SCRIPTED_SUITE);
+    let all = commits(&scratch, 1, 1, 9);
+    let served = scratch.serve(&[]);
+    let _agents = served.agents(1);
+    let device = served.run(&["agents", "--json"]).json()[0].clone();
+    let [device, arch] = ["device", "arch"].map(|key| device[key].as_str().unwrap());
+    served.run(&["drain", device]).expect(0);
+    let url = served.url.as_str();
+    let bisect =
+        ["bisect", "--coordinator", url, "--good", "main~", "--bad", "main", "--arch", arch];
+    std::thread::scope(|scope| {
+        let waiting = scope.spawn(|| scratch.run(&bisect));
+        wait_until("there is a run to cancel", || served.run(&["cancel", "1"]).status == Some(0));
+        waiting.join().unwrap().expect(3).says("a comparison was cancelled").says("no culprit");
+    });
+    served.run(&["restore", device]).expect(0);
+    assert_eq!(last_line(&scratch.run(&bisect).expect(1)), format!("culprit: {}", all[1]));
+}
+
+#[test]
 fn ends_that_cannot_be_bisected_are_explained() {
     let scratch = Scratch::new(SCRIPTED_SUITE);
     commits(&scratch, 2, 9, 9);
