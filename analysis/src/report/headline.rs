@@ -53,11 +53,14 @@ fn answer(view: &View) -> (Answer, String) {
         .iter()
         .sum::<usize>();
     let in_doubt = view.count(Verdict::Inconclusive);
+    // A night's commits are merged already.
+    let [fail, pass] =
+        if view.nightly { ["Failed", "Passed"] } else { ["Do not merge", "Safe to merge"] };
 
     if has(ProblemKind::BadInput) {
         unknown("the run could not be carried out")
     } else if !faults.is_empty() {
-        (Answer::Fail, format!("Do not merge: {}", list(&faults, "and")))
+        (Answer::Fail, format!("{fail}: {}", list(&faults, "and")))
     } else if has(ProblemKind::BaseDoesNotBuild) {
         unknown("base does not build")
     } else if has(ProblemKind::Incomplete) {
@@ -75,7 +78,7 @@ fn answer(view: &View) -> (Answer, String) {
     } else if in_doubt > 0 {
         (Answer::Pass, format!("No regression found; {} inconclusive", count(in_doubt, "case")))
     } else {
-        (Answer::Pass, "Safe to merge: nothing regressed".to_owned())
+        (Answer::Pass, format!("{pass}: nothing regressed"))
     }
 }
 

@@ -24,13 +24,16 @@ pub struct Section {
 
 /// Writes the three reports into `dir`, which is made if need be.
 pub fn write(analysis: &Analysis, dir: &Path) -> Result<(), Error> {
-    write_with(analysis, &[], dir)
+    write_view(View::new(analysis), dir)
 }
 
-/// As [`write`], with `sections` under the headline of the page and of the summary.
-pub fn write_with(analysis: &Analysis, sections: &[Section], dir: &Path) -> Result<(), Error> {
+/// As [`write()`], for a night's run: `sections` go under the headline of the page and the summary.
+pub fn write_nightly(analysis: &Analysis, sections: &[Section], dir: &Path) -> Result<(), Error> {
     let sections = sections.iter().filter(|section| !section.lines.is_empty()).collect();
-    let view = View { sections, ..View::new(analysis) };
+    write_view(View { nightly: true, sections, ..View::new(analysis) }, dir)
+}
+
+fn write_view(view: View, dir: &Path) -> Result<(), Error> {
     let files = [
         ("report.html", html::render(&view)),
         ("summary.md", markdown::render(&view)),

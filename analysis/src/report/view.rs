@@ -23,6 +23,7 @@ pub struct View<'a> {
     pub families: BTreeMap<&'a str, Vec<usize>>,
     pub findings: Vec<Finding>,
     pub architectures: Architectures,
+    pub nightly: bool,
     pub sections: Vec<&'a super::Section>,
 }
 
@@ -100,6 +101,7 @@ impl<'a> View<'a> {
             families,
             findings,
             architectures,
+            nightly: false,
             sections: Vec::new(),
         }
     }

@@ -172,5 +172,5 @@ fn numbers(runs: &[u64]) -> String {
 
 fn local_time(unix_ms: u64) -> String {
     let time = DateTime::from_timestamp_millis(unix_ms as i64).unwrap_or_default();
-    time.with_timezone(&Local).format("%F %R").to_string()
+    time.with_timezone(&Local).format("%F %R %:z").to_string()
 }

@@ -69,7 +69,7 @@ impl Coordinator {
             let (analysis, folder) = (self.outcome(run).await?, self.run_folder(run).await?);
             let sections = sections.clone();
             let write = move || -> Result<String> {
-                report::write_with(&analysis, &sections, &folder)?;
+                report::write_nightly(&analysis, &sections, &folder)?;
                 Ok(std::fs::read_to_string(folder.join("summary.md"))?)
             };
             summary.get_or_insert(tokio::task::spawn_blocking(write).await??);

@@ -5,6 +5,7 @@ use std::{
     io::{BufRead, BufReader, Read, Write},
     net::TcpListener,
     sync::{Arc, Mutex},
+    time::Duration,
 };
 
 use serde_json::{Value, json};
@@ -22,13 +23,19 @@ fn commit(scratch: &Scratch, x: f64, y: f64) -> String {
     scratch.commit_cases("a change", &[("a/x", x, "ok"), ("a/y", y, "ok"), ("a/z", 1e3, "ok")])
 }
 
+/// A night is many runs, so on a busy machine the patience is for each, not for all.
 fn finished_night(served: &Served, night: u64) -> Value {
+    let runs = || served.run(&["status", "--json"]).json().as_array().unwrap().len();
     let mut status = Value::Null;
-    wait_until("the night ends", || {
-        let ran = served.run(&["nights", &night.to_string(), "--json"]);
-        status = if ran.status == Some(0) { ran.json() } else { Value::Null };
-        status["state"] == "finished"
-    });
+    while status["state"] != "finished" {
+        let before = runs();
+        wait_until("the night gets on", || {
+            std::thread::sleep(Duration::from_millis(200));
+            let ran = served.run(&["nights", &night.to_string(), "--json"]);
+            status = if ran.status == Some(0) { ran.json() } else { Value::Null };
+            status["state"] == "finished" || runs() != before
+        });
+    }
     status
 }
 
@@ -167,6 +174,7 @@ fn a_finding_stays_open_until_it_is_fixed_or_accepted() {
     let night = scratch.run(&["nightly", "--local", "--json"]).expect(0).json();
     let summary = format!("primfleet-data/dataset/suite=demo/run={}/summary.md", night["runs"][0]);
     let summary = fs::read_to_string(scratch.path(&summary)).unwrap();
+    assert!(summary.contains("Passed: nothing regressed"), "{summary}");
     assert!(summary.contains("Finding 2") && !summary.contains("Finding 1"), "{summary}");
 
     let accept = |args: &[&str]| scratch.run(&[&["accept", "--local"], args].concat());
@@ -185,4 +193,16 @@ fn a_night_keeps_to_its_budget() {
     let ran = scratch.run(&["nightly", "--local", "--base", &all[0]]).expect(1).says("budget");
     ran.says(&format!("one of the 2 commits from {} to {}", all[3], all[4]));
     assert_eq!(scratch.run(&["status", "--local", "--json"]).json().as_array().unwrap().len(), 3);
+}
+
+#[test]
+fn a_night_that_cannot_start_is_reported() {
+    let hook = Hook::new(200);
+    // The repository has no commits, and so no branch.
+    let scratch = Scratch::new(&config(EVERY_SECOND, &hook.setting));
+    let served = scratch.serve(&[]);
+    let body = hook.body(0);
+    assert_eq!(body["exit_status"], 3);
+    assert!(body["notes"].to_string().contains("no branch `main`"), "{body}");
+    served.run(&["nights"]).expect(0).says("held up");
 }
