@@ -126,10 +126,15 @@ pub fn segmented_scan<T: Element, O: Operator, R: Runtime>(
     launch::<O, R>(client, SegmentedScan { input, output, len, segments, kind }, T::LAYOUT, config)
 }
 
-/// Eight chunks a thread keep a GPU's memory busy. A CPU gains nothing from them but compile time.
+/// Eight chunks a thread keep a GPU's memory busy, but with narrow types that many spill on AMD.
+/// A CPU gains nothing from them but compile time.
 fn untuned<R: Runtime>(client: &ComputeClient<R>, layout: Layout) -> TileConfig {
-    let rows = if Shape::is_gpu(client) { 8 } else { 2 };
-    TileConfig::new(256, rows * layout.per_chunk() as u32)
+    let chunks = match (Shape::is_gpu(client), layout.size()) {
+        (false, _) => 2,
+        (true, 1 | 2) => 6,
+        (true, _) => 8,
+    };
+    TileConfig::new(256, chunks * layout.per_chunk() as u32)
 }
 
 fn launch<O: Operator, R: Runtime>(
