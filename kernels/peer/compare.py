@@ -36,17 +36,28 @@ Result = dict[str, Any]
 
 def arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--kernels", type=Path, help="the runner; by default cargo builds it")
+    parser.add_argument(
+        "--kernels", type=Path, help="the runner; by default cargo builds it"
+    )
     parser.add_argument("--peer", type=Path, help="the peer; by default nvcc builds it")
-    parser.add_argument("--filter", default="", metavar="REGEX", help="only the cases that match")
+    parser.add_argument(
+        "--filter", default="", metavar="REGEX", help="only the cases that match"
+    )
     parser.add_argument(
         "--mib", type=int, default=128, help="the input size (default: %(default)s)"
     )
     parser.add_argument("--seed", type=int, default=42)
-    parser.add_argument("--each", action="store_true", help="also print every case's ratio")
-    parser.add_argument("--out", type=Path, metavar="DIR", help="keep both sides' results there")
     parser.add_argument(
-        "--results", type=Path, metavar="FILE", help="use this output of `kernels run --json`"
+        "--each", action="store_true", help="also print every case's ratio"
+    )
+    parser.add_argument(
+        "--out", type=Path, metavar="DIR", help="keep both sides' results there"
+    )
+    parser.add_argument(
+        "--results",
+        type=Path,
+        metavar="FILE",
+        help="use this output of `kernels run --json`",
     )
     parser.add_argument(
         "runner_args", nargs="*", metavar="-- ARG", help="passed on to `kernels run`"
@@ -54,8 +65,12 @@ def arguments() -> argparse.Namespace:
     return parser.parse_args()
 
 
-def output(*command: str | Path, stdin: str = "", statuses: tuple[int, ...] = (0,)) -> list[str]:
-    done = subprocess.run(command, input=stdin, stdout=subprocess.PIPE, text=True, check=False)
+def output(
+    *command: str | Path, stdin: str = "", statuses: tuple[int, ...] = (0,)
+) -> list[str]:
+    done = subprocess.run(
+        command, input=stdin, stdout=subprocess.PIPE, text=True, check=False
+    )
     if done.returncode not in statuses:
         raise subprocess.CalledProcessError(done.returncode, command[0])
     return done.stdout.splitlines()
@@ -63,7 +78,13 @@ def output(*command: str | Path, stdin: str = "", statuses: tuple[int, ...] = (0
 
 def build_kernels() -> Path:
     output(
-        "cargo", "build", "--release", "--manifest-path", ROOT / "Cargo.toml", "--bin", "kernels"
+        "cargo",
+        "build",
+        "--release",
+        "--manifest-path",
+        ROOT / "Cargo.toml",
+        "--bin",
+        "kernels",
     )
     return TARGET / "release" / "kernels"
 
@@ -78,7 +99,10 @@ def build_peer() -> Path:
     print("building the CUB peer", file=sys.stderr)
     nvcc = ["nvcc", "-std=c++17", "-O3", "-arch=native"]
     TARGET.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory() as folder, ThreadPoolExecutor(os.cpu_count()) as pool:
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        ThreadPoolExecutor(os.cpu_count()) as pool,
+    ):
 
         def compile_part(index: int) -> Path:
             source, *defines = PARTS[index]
@@ -95,7 +119,14 @@ def run_kernels(args: argparse.Namespace) -> list[str]:
         return str(args.results.read_text()).splitlines()
     runner = args.kernels.resolve() if args.kernels else build_kernels()
     os.environ["PRIMFLEET_BACKEND"] = "cuda"
-    inputs = ["--size", str(args.mib * MIB), "--seed", str(args.seed), "--filter", args.filter]
+    inputs = [
+        "--size",
+        str(args.mib * MIB),
+        "--seed",
+        str(args.seed),
+        "--filter",
+        args.filter,
+    ]
     # Status 1 is a case that was wrong or failed, which the table reports.
     return output(runner, "run", "--json", *inputs, *args.runner_args, statuses=(0, 1))
 
@@ -122,7 +153,18 @@ def medians(results: list[Result]) -> Times:
 
 
 def print_table(rows: list[Row]) -> None:
-    lines = [["Work", "Ratio", "Cases", "Lowest", "Geometric mean", "Highest", "Target", "Met"]]
+    lines = [
+        [
+            "Work",
+            "Ratio",
+            "Cases",
+            "Lowest",
+            "Geometric mean",
+            "Highest",
+            "Target",
+            "Met",
+        ]
+    ]
     for row in rows:
         ratios = row.measured().values()
         figures = (
@@ -145,7 +187,9 @@ def print_table(rows: list[Row]) -> None:
     for line in lines:
         print(
             "|",
-            " | ".join(cell.ljust(width) for cell, width in zip(line, widths, strict=True)),
+            " | ".join(
+                cell.ljust(width) for cell, width in zip(line, widths, strict=True)
+            ),
             "|",
         )
 
@@ -161,7 +205,9 @@ def compare(args: argparse.Namespace) -> bool:
 
     ours, theirs = medians(results), medians(peer_results)
     copy_rates = [
-        result["copy_bytes_per_second"] for result in results if result.get("copy_bytes_per_second")
+        result["copy_bytes_per_second"]
+        for result in results
+        if result.get("copy_bytes_per_second")
     ]
     if copy_rates:
         ours[targets.COPY] = 2e9 * size / statistics.median(copy_rates)

@@ -71,7 +71,9 @@ class Row:
             ("each >=", self.at_least),
             ("each <=", self.at_most),
         ]
-        return ", ".join(f"{words} {bound}" for words, bound in bounds if bound is not None)
+        return ", ".join(
+            f"{words} {bound}" for words, bound in bounds if bound is not None
+        )
 
 
 def rows(cases: list[str], ours: Times, peer: Times) -> Iterator[Row]:

@@ -18,7 +18,11 @@ class Targets(unittest.TestCase):
         times = {SCAN.format(name): 150.0 for name in ["half", "custom<f32,f32>"]}
         met = {name: row.met() for name, row in table(times, {"copy": 100}).items()}
         self.assertEqual(
-            met, {"segmented scan, narrower": True, "segmented scan, 4 bytes or more": False}
+            met,
+            {
+                "segmented scan, narrower": True,
+                "segmented scan, 4 bytes or more": False,
+            },
         )
 
     def test_both_the_mean_and_the_slowest_case_count(self) -> None:
@@ -30,12 +34,15 @@ class Targets(unittest.TestCase):
 
     def test_a_case_without_a_time_misses_its_target(self) -> None:
         short, long = REDUCE.format("", 10), REDUCE.format("", 1000)
-        self.assertFalse(table({short: 1}, {short: 100, long: 100}, (long,))["reduce by key"].met())
+        self.assertFalse(
+            table({short: 1}, {short: 100, long: 100}, (long,))["reduce by key"].met()
+        )
 
     def test_the_deterministic_reduction_is_compared_with_ours(self) -> None:
         plain, twin = REDUCE.format("", 10), REDUCE.format("_deterministic", 10)
         self.assertEqual(
-            table({plain: 100, twin: 120}, {})["deterministic reduce by key"].ratios, {twin: 1.2}
+            table({plain: 100, twin: 120}, {})["deterministic reduce by key"].ratios,
+            {twin: 1.2},
         )
 
     def test_cub_is_the_peer_of_both_discontinuity_methods(self) -> None:
