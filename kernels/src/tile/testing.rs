@@ -6,7 +6,7 @@ use super::{BlockMethod, Schedule, TileConfig};
 use crate::{
     element::{Element, Layout, Pair, set_word, word},
     family::{Client, sums::poisoned},
-    operator::{Operator, Sum},
+    operator::{Operator, Predicate, Sum},
 };
 
 /// The composition of maps `x -> a x + b`, on `Pair<u32, u32>`. It does not commute.
@@ -88,4 +88,18 @@ pub fn poisoned_output<T: Element>(
 pub fn lengths(tile: usize, plane: usize) -> impl Iterator<Item = usize> {
     let edges = [1, 16, tile, tile + tile / 3, plane * tile, (2 * plane + 1) * tile];
     edges.into_iter().flat_map(|edge| [edge - 1, edge, edge + 1])
+}
+
+/// A deliberately broken equality, which sees only the first word. rocPRIM's inputs cannot tell.
+pub struct ShortSighted;
+
+#[cube]
+impl Predicate for ShortSighted {
+    fn test<N: Size>(
+        left: Vector<u32, N>,
+        right: Vector<u32, N>,
+        #[comptime] _layout: Layout,
+    ) -> bool {
+        word(left, 0usize) == word(right, 0usize)
+    }
 }

@@ -6,8 +6,9 @@ use super::*;
 use crate::{
     element::{Element, Layout, load, word},
     family::{Client, Gpu, Wrong, read, upload},
-    operator::{NotEqual, Predicate},
+    operator::NotEqual,
     testing,
+    tile::testing::ShortSighted,
 };
 
 type OneWord = Const<1>;
@@ -155,20 +156,6 @@ fn every_type_verifies() {
     });
 }
 
-/// Overlooks all but the first word, which is enough for rocPRIM's small values.
-struct FirstWordEqual;
-
-#[cube]
-impl Predicate for FirstWordEqual {
-    fn test<N: Size>(
-        left: Vector<u32, N>,
-        right: Vector<u32, N>,
-        #[comptime] _layout: Layout,
-    ) -> bool {
-        word(left, 0usize) == word(right, 0usize)
-    }
-}
-
 #[test]
 fn the_checker_catches_broken_kernels() {
     let wrong_neighbour: Prepare = |setup, shape| {
@@ -177,7 +164,7 @@ fn the_checker_catches_broken_kernels() {
         Ok(Box::new(benchmark))
     };
     let shape = Shape { subalgo: Subalgo::HeadsAndTails, with_tile: true, ..SHAPE };
-    for prepare in [Benchmark::<i128, FirstWordEqual>::boxed, wrong_neighbour] {
+    for prepare in [Benchmark::<i128, ShortSighted>::boxed, wrong_neighbour] {
         let broken = case(ElementType::I128, prepare, shape);
         assert!(testing::verify(&testing::client(), &broken, 20_000).unwrap_err().is::<Wrong>());
     }

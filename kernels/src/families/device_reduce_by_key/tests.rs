@@ -3,7 +3,7 @@ use rand_chacha::ChaCha8Rng;
 
 use super::{cases::case, check::random_keys, *};
 use crate::{
-    element::{ElementType, f16, word},
+    element::{ElementType, f16},
     family::{
         Case, Client, Config, Input, Reused, Setup, Wrong, read,
         sums::{compare_bits, poisoned},
@@ -171,20 +171,6 @@ fn runs_past_the_capacity_are_counted_but_not_written() {
         assert_eq!(count, 100);
         compare_bits("run_keys", &run_keys, then_poison(&keys[..capacity])).unwrap();
         compare_bits("run_totals", &totals, then_poison(&vec![2.0; capacity])).unwrap();
-    }
-}
-
-/// A deliberately broken [`Equal`], which sees only the first word.
-struct ShortSighted;
-
-#[cube]
-impl Predicate for ShortSighted {
-    fn test<N: Size>(
-        left: Vector<u32, N>,
-        right: Vector<u32, N>,
-        #[comptime] _layout: Layout,
-    ) -> bool {
-        word(left, 0usize) == word(right, 0usize)
     }
 }
 

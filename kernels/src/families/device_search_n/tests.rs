@@ -11,7 +11,7 @@ use crate::{
     family::{Client, Config, Input, Reused, Setup, Wrong, read, upload},
     operator::Equal,
     testing,
-    tile::{LaunchError, Schedule},
+    tile::{LaunchError, Schedule, testing::ShortSighted},
 };
 
 fn try_search<T: Element, P: Predicate>(
@@ -167,22 +167,8 @@ fn every_case_verifies() {
     }
 }
 
-/// Overlooks all but the first word, which is enough for rocPRIM's input of ones and zeros.
-struct FirstWordEqual;
-
-#[cube]
-impl Predicate for FirstWordEqual {
-    fn test<N: Size>(
-        left: Vector<u32, N>,
-        right: Vector<u32, N>,
-        #[comptime] _layout: Layout,
-    ) -> bool {
-        word(left, 0usize) == word(right, 0usize)
-    }
-}
-
 #[test]
 fn the_checker_catches_a_broken_kernel() {
-    let broken = case::<FirstWordEqual>(ElementType::I128, Count::Items(6));
+    let broken = case::<ShortSighted>(ElementType::I128, Count::Items(6));
     assert!(testing::verify(&testing::client(), &broken, 70_003).unwrap_err().is::<Wrong>());
 }
