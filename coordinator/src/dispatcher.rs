@@ -286,3 +286,43 @@ impl Clock {
         (self.epoch + self.started.elapsed()).as_millis() as Millis
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn set_room(core: &Core, pages: u32) -> Result<()> {
+        Ok(core.store().sql().pragma_update(None, "max_page_count", pages)?)
+    }
+
+    #[tokio::test]
+    async fn a_full_database_refuses_clearly_and_forgets_only_what_it_refused() {
+        let folder = tempfile::tempdir().unwrap();
+        let outside = Surroundings {
+            store: Store::open(&folder.path().join("db")).unwrap(),
+            config: Arc::new(Config { suites: Default::default(), slurm: Default::default() }),
+            artifacts: Arc::new(Artifacts::open(&folder.path().join("artifacts"), 0).unwrap()),
+        };
+        let dispatcher = Dispatcher::start(Settings { lease_ms: 60_000 }, outside).unwrap();
+        let large = "x".repeat(100_000);
+        let agent = |name: &str| primfleet_proto::RegisterRequest {
+            agent: name.into(),
+            toolchain: large.clone(),
+            ..Default::default()
+        };
+        let register = |request| dispatcher.call(move |core| Ok(core.scheduler.register(request)));
+        let knows = |name: &'static str| {
+            dispatcher.call(move |core| Ok(core.scheduler.heartbeat(name, &[]).is_ok()))
+        };
+
+        register(agent("early")).await.unwrap();
+        dispatcher.call(|core| set_room(core, 1)).await.unwrap();
+        let refusal = register(agent("late")).await.unwrap_err().to_string();
+        assert!(refusal.contains("disk is full"), "{refusal}");
+        assert!(knows("early").await.unwrap() && !knows("late").await.unwrap());
+
+        dispatcher.call(|core| set_room(core, 1 << 20)).await.unwrap();
+        register(agent("late")).await.unwrap();
+        assert!(knows("late").await.unwrap());
+    }
+}

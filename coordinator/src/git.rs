@@ -22,8 +22,8 @@ use crate::refusal::Refusal;
 const LONGEST_REVISION: usize = 256;
 /// Long enough for the first fetch of a large repository.
 const TIME_LIMIT: Duration = Duration::from_secs(3600);
-/// Where a mirror keeps the remote's `HEAD`.
-const REMOTE_HEAD: &str = "refs/remotes/origin/HEAD";
+/// Where a mirror keeps the remote's `HEAD`: apart from the branches, which each fetch prunes.
+const REMOTE_HEAD: &str = "refs/primfleet/HEAD";
 
 pub struct Repository {
     suite: String,

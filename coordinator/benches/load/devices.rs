@@ -59,7 +59,7 @@ impl Workload {
                 ),
                 parameters: parameters.map(|(key, value)| (key.to_owned(), value)).into(),
                 binary: "runner".into(),
-                selector: n.to_string(),
+                selector: vec![n.to_string()],
                 ..Default::default()
             }
         });
@@ -108,7 +108,7 @@ impl Workload {
         let cases = shard
             .head_cases
             .iter()
-            .map(|listed| listed.selector.parse())
+            .map(|listed| listed.selector[0].parse())
             .collect::<Result<Vec<usize>, _>>()?;
         cases.iter().for_each(|&case| _ = self.rounds[case].fetch_add(1, Ordering::Relaxed));
         let seconds = STARTUP + cases.iter().map(|&case| self.costs[case]).sum::<f64>();
