@@ -246,3 +246,30 @@ impl Display for ElementType {
         f.write_str(self.name())
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::{ElementType::*, *};
+
+    #[test]
+    fn layouts_have_the_sizes_of_the_host_s_types_and_of_rocprim_s() {
+        let sizes: [(usize, &[ElementType]); 5] = [
+            (1, &[I8, U8]),
+            (2, &[I16, Half]),
+            (4, &[I32, F32]),
+            (8, &[I64, F64, PairI32, PairF32]),
+            (16, &[I128, U128, PairF64, PairI32F64, PairI64F64]),
+        ];
+        for (size, elements) in sizes {
+            for &element in elements {
+                assert_eq!(
+                    (element.size(), with_element!(element, T => size_of::<T>())),
+                    (size, size),
+                    "{element}"
+                );
+            }
+        }
+        let padding = [0, 1, 2, 3].map(|word| PaddedPair::LAYOUT.is_padding(word));
+        assert_eq!(padding, [false, true, false, false]);
+    }
+}
