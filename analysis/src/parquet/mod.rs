@@ -22,6 +22,9 @@ pub(crate) const VERSION_KEY: &str = "primfleet.format_version";
 /// Holds the [`RunInfo`](crate::model::RunInfo) as JSON, the same in each file of a run.
 const RUN_KEY: &str = "primfleet.run";
 
+/// Results are written and read this many at a time, which bounds the memory that their columns take.
+const GROUP_RESULTS: usize = 1 << 15;
+
 const SAMPLES: &str = "samples.parquet";
 const RESULTS: &str = "results.parquet";
 const VERDICTS: &str = "verdicts.parquet";

@@ -11,7 +11,8 @@ use polars::prelude::{DataFrame, ParquetReader, PolarsError, PolarsResult, SerRe
 use primfleet_proto::{CaseResult, Sensors, Side, Status};
 
 use super::{
-    FORMAT_VERSION, RESULTS, RUN_KEY, SAMPLES, VERDICTS, VERSION_KEY, io_error, parquet_error,
+    FORMAT_VERSION, GROUP_RESULTS, RESULTS, RUN_KEY, SAMPLES, VERDICTS, VERSION_KEY, io_error,
+    parquet_error,
 };
 use crate::{
     Analysis, Error, Verdict, VerdictRow,
@@ -32,25 +33,31 @@ impl Analysis {
 }
 
 fn read(dir: &Path, with_samples: bool) -> Result<Analysis, Error> {
-    let verdict_file = Stored::open(dir.join(VERDICTS), None)?;
+    let verdict_file = Stored::open(dir.join(VERDICTS), None, None)?;
     let info: RunInfo = serde_json::from_str(&verdict_file.run).map_err(|cause| {
         parquet_error(&verdict_file.path)(damaged(format!("{RUN_KEY}: {cause}")))
     })?;
     let cases = verdict_file.parse(|frame| cases(frame, info.platforms.len()))?;
     let rows = verdict_file.parse(verdicts)?;
 
-    let open_beside = |name, columns| {
-        let file = Stored::open(dir.join(name), columns)?;
+    let open_beside = |name, columns, slice| {
+        let file = Stored::open(dir.join(name), columns, slice)?;
         if file.run != verdict_file.run {
             let (file, verdicts) = (file.path.display(), verdict_file.path.display());
             return Err(Error::Input(format!("{file} and {verdicts} are of different runs")));
         }
         Ok(file)
     };
-    let mut measurements =
-        open_beside(RESULTS, None)?.parse(|frame| measurements(frame, &cases))?;
+    let (mut measurements, mut seen) = (Vec::new(), HashMap::new());
+    loop {
+        let group = open_beside(RESULTS, None, Some((measurements.len(), GROUP_RESULTS)))?;
+        measurements.extend(group.parse(|frame| results(frame, &cases, &mut seen))?);
+        if measurements.len() >= group.rows || group.frame.height() == 0 {
+            break;
+        }
+    }
     if with_samples {
-        open_beside(SAMPLES, Some(&["result_row", "time_ns"]))?
+        open_beside(SAMPLES, Some(&["result_row", "time_ns"]), None)?
             .parse(|frame| fill_samples(frame, &mut measurements))?;
     }
     Ok(Analysis { data: RunData { info, cases, measurements }, verdicts: rows })
@@ -59,11 +66,18 @@ fn read(dir: &Path, with_samples: bool) -> Result<Analysis, Error> {
 struct Stored {
     path: PathBuf,
     run: String,
+    /// In the whole file.
+    rows: usize,
     frame: DataFrame,
 }
 
 impl Stored {
-    fn open(path: PathBuf, columns: Option<&[&str]>) -> Result<Stored, Error> {
+    /// `slice` is a first row and a count.
+    fn open(
+        path: PathBuf,
+        columns: Option<&[&str]>,
+        slice: Option<(usize, usize)>,
+    ) -> Result<Stored, Error> {
         let mut reader = ParquetReader::new(File::open(&path).map_err(io_error(&path))?);
         let metadata = reader.get_metadata().map_err(parquet_error(&path))?.key_value_metadata();
         let value = |key| metadata.iter().flatten().find(|pair| pair.key == key)?.value.clone();
@@ -78,12 +92,14 @@ impl Stored {
             )));
         };
         let columns = columns.map(|names| names.iter().map(|&name| name.into()).collect());
+        let rows = reader.num_rows().map_err(parquet_error(&path))?;
         let frame = reader
+            .with_slice(slice)
             .with_columns(columns)
             .set_rechunk(true)
             .finish()
             .map_err(parquet_error(&path))?;
-        Ok(Stored { path, run, frame })
+        Ok(Stored { path, run, rows, frame })
     }
 
     fn parse<T>(&self, parse: impl FnOnce(&DataFrame) -> PolarsResult<T>) -> Result<T, Error> {
@@ -166,8 +182,13 @@ fn verdicts(frame: &DataFrame) -> PolarsResult<Vec<VerdictRow>> {
     (0..frame.height()).map(stored).collect()
 }
 
+type Invocations = HashMap<Option<u32>, Arc<InvocationInfo>>;
+
 /// Each row's invocation, shared among the rows that have the same one.
-fn invocations(frame: &DataFrame) -> PolarsResult<Vec<Arc<InvocationInfo>>> {
+fn invocations(
+    frame: &DataFrame,
+    seen: &mut Invocations,
+) -> PolarsResult<Vec<Arc<InvocationInfo>>> {
     columns! { frame;
         str: device, hostname, driver;
         u32: invocation, other_users;
@@ -191,13 +212,16 @@ fn invocations(frame: &DataFrame) -> PolarsResult<Vec<Arc<InvocationInfo>>> {
             throttled: throttled.get(row),
         },
     };
-    let mut seen = HashMap::new();
     let shared =
         |row| Arc::clone(seen.entry(invocation.get(row)).or_insert_with(|| Arc::new(info(row))));
     Ok((0..frame.height()).map(shared).collect())
 }
 
-fn measurements(frame: &DataFrame, cases: &[PlannedCase]) -> PolarsResult<Vec<Measurement>> {
+fn results(
+    frame: &DataFrame,
+    cases: &[PlannedCase],
+    seen: &mut Invocations,
+) -> PolarsResult<Vec<Measurement>> {
     columns! { frame;
         str: side, discarded, status, message, timing_method, code_path, details;
         u32: verdict_row, round, protocol;
@@ -232,7 +256,7 @@ fn measurements(frame: &DataFrame, cases: &[PlannedCase]) -> PolarsResult<Vec<Me
             discarded: discarded.get(row).map(String::from),
         })
     };
-    invocations(frame)?.into_iter().enumerate().map(measurement).collect()
+    invocations(frame, seen)?.into_iter().enumerate().map(measurement).collect()
 }
 
 fn fill_samples(frame: &DataFrame, measurements: &mut [Measurement]) -> PolarsResult<()> {

@@ -4,6 +4,7 @@ use std::{
     cmp::Reverse,
     collections::{BTreeMap, HashMap, HashSet},
     iter,
+    ops::RangeFrom,
     path::Path,
     sync::Arc,
 };
@@ -14,10 +15,10 @@ use polars::prelude::{
 use primfleet_proto::Side;
 use serde_json::json;
 
-use super::{RESULTS, RUN_KEY, SAMPLES, Staged, VERDICTS, Writer, parquet_error};
+use super::{GROUP_RESULTS, RESULTS, RUN_KEY, SAMPLES, Staged, VERDICTS, Writer, parquet_error};
 use crate::{
     Analysis, Error,
-    model::{Measurement, RunData},
+    model::{InvocationInfo, Measurement, RunData},
 };
 
 /// The columns of `results.parquet` that each of its samples repeats.
@@ -50,13 +51,14 @@ impl Analysis {
         let run = json!(data.info).to_string();
         let metadata = [(RUN_KEY, run.as_str())];
         let cases = case_frame(data).map_err(parquet_error(dir))?;
-        let mut results = result_frame(data, &cases).map_err(parquet_error(dir))?;
         let mut verdicts = self.verdict_frame(&cases).map_err(parquet_error(dir))?;
         let files = [
             Staged::write(&dir.join(SAMPLES), &metadata, |writer| {
-                write_samples(data, &results, writer)
+                write_samples(data, &cases, writer)
             })?,
-            Staged::write(&dir.join(RESULTS), &metadata, |writer| writer.finish(&mut results))?,
+            Staged::write(&dir.join(RESULTS), &metadata, |writer| {
+                write_results(data, &cases, writer)
+            })?,
             Staged::write(&dir.join(VERDICTS), &metadata, |writer| writer.finish(&mut verdicts))?,
         ];
         files.into_iter().try_for_each(Staged::publish)
@@ -127,62 +129,95 @@ fn case_frame(data: &RunData) -> PolarsResult<DataFrame> {
     DataFrame::new(cases.len(), columns)
 }
 
-fn result_frame(data: &RunData, cases: &DataFrame) -> PolarsResult<DataFrame> {
-    let (info, rows) = (&data.info, &data.measurements);
-    let case_rows = indices(rows.iter().map(|m| m.case as IdxSize).collect());
-    let timed: Vec<(&Measurement, Option<f64>)> = rows.iter().map(|m| (m, m.time_ns())).collect();
-    let is_base = |m: &Measurement| m.side == Side::Base;
-    let mut invocations = HashMap::new();
-    let mut next_row = 0u32..;
-    let mut frame = cases.take(&case_rows)?.hstack(&[
-        column("device", rows, |m| m.invocation.device.as_str()),
-        column("commit", rows, |m| {
-            if is_base(m) { &info.base_commit } else { &info.head_commit }.as_str()
-        }),
-        column("side", rows, |m| if is_base(m) { "base" } else { "head" }),
-        column("round", rows, |m| m.round),
-        column("discarded", rows, |m| m.discarded.as_deref()),
-        column("status", rows, |m| m.result.status().name()),
-        column("message", rows, |m| m.result.message.as_str()),
-        column("time_ns", &timed, |&(_, time)| time),
-        column("samples", rows, |m| m.result.samples_ns.len() as u32),
-        column("bytes_per_second", &timed, |&(m, time)| Some(m.result.bytes? * 1e9 / time?)),
-        column("items_per_second", &timed, |&(m, time)| Some(m.result.items? * 1e9 / time?)),
-        column("bytes", rows, |m| m.result.bytes),
-        column("items", rows, |m| m.result.items),
-        column("bytes_moved", rows, |m| m.result.bytes_moved),
-        column("copy_bytes_per_second", rows, |m| m.result.copy_bytes_per_second),
-        column("reported_size", rows, |m| m.result.size),
-        column("protocol", rows, |m| m.result.protocol),
-        column("timing_method", rows, |m| m.result.method.as_str()),
-        column("code_path", rows, |m| m.result.path.as_str()),
-        column("details", rows, |m| serde_json::to_string(&m.result.details).unwrap_or_default()),
-        column("toolchain", rows, |m| {
-            info.platforms[data.cases[m.case].platform].toolchain.as_str()
-        }),
-        column("driver", rows, |m| m.invocation.driver.as_str()),
-        column("hostname", rows, |m| m.invocation.hostname.as_str()),
-        column("started_unix_ms", rows, |m| m.invocation.started_unix_ms),
-        column("ran_first", rows, |m| m.invocation.first),
-        column("start_celsius", rows, |m| m.invocation.sensors.start_celsius),
-        column("end_celsius", rows, |m| m.invocation.sensors.end_celsius),
-        column("core_mhz", rows, |m| m.invocation.sensors.core_mhz),
-        column("memory_mhz", rows, |m| m.invocation.sensors.memory_mhz),
-        column("peak_watts", rows, |m| m.invocation.sensors.peak_watts),
-        column("other_users", rows, |m| m.invocation.sensors.other_users),
-        column("throttled", rows, |m| m.invocation.sensors.throttled),
-        column("invocation", rows, |m| {
-            let next = invocations.len() as u32;
-            *invocations.entry(Arc::as_ptr(&m.invocation)).or_insert(next)
-        }),
-        column("result_row", rows, |_| next_row.next()),
-    ])?;
-    if info.size.is_none() {
-        frame
-            .with_column(column("size", rows, |m| Some(m.result.size).filter(|&size| size > 0)))?;
+/// Makes the rows of `results.parquet`, one stretch after another.
+struct ResultFrames<'a> {
+    data: &'a RunData,
+    cases: &'a DataFrame,
+    /// Made with the first frame, since its names depend on the other columns'.
+    parameters: Option<DataFrame>,
+    invocations: HashMap<*const InvocationInfo, u32>,
+    next_row: RangeFrom<u32>,
+}
+
+impl<'a> ResultFrames<'a> {
+    fn new(data: &'a RunData, cases: &'a DataFrame) -> ResultFrames<'a> {
+        ResultFrames { data, cases, parameters: None, invocations: HashMap::new(), next_row: 0.. }
     }
-    let parameters = parameter_frame(data, &frame)?.take(&case_rows)?;
-    frame.hstack(parameters.columns())
+
+    fn next(&mut self, rows: &[Measurement]) -> PolarsResult<DataFrame> {
+        let ResultFrames { data, cases, parameters, invocations, next_row } = self;
+        let info = &data.info;
+        let case_rows = indices(rows.iter().map(|m| m.case as IdxSize).collect());
+        let timed: Vec<(&Measurement, Option<f64>)> =
+            rows.iter().map(|m| (m, m.time_ns())).collect();
+        let is_base = |m: &Measurement| m.side == Side::Base;
+        let mut frame = cases.take(&case_rows)?.hstack(&[
+            column("device", rows, |m| m.invocation.device.as_str()),
+            column("commit", rows, |m| {
+                if is_base(m) { &info.base_commit } else { &info.head_commit }.as_str()
+            }),
+            column("side", rows, |m| if is_base(m) { "base" } else { "head" }),
+            column("round", rows, |m| m.round),
+            column("discarded", rows, |m| m.discarded.as_deref()),
+            column("status", rows, |m| m.result.status().name()),
+            column("message", rows, |m| m.result.message.as_str()),
+            column("time_ns", &timed, |&(_, time)| time),
+            column("samples", rows, |m| m.result.samples_ns.len() as u32),
+            column("bytes_per_second", &timed, |&(m, time)| Some(m.result.bytes? * 1e9 / time?)),
+            column("items_per_second", &timed, |&(m, time)| Some(m.result.items? * 1e9 / time?)),
+            column("bytes", rows, |m| m.result.bytes),
+            column("items", rows, |m| m.result.items),
+            column("bytes_moved", rows, |m| m.result.bytes_moved),
+            column("copy_bytes_per_second", rows, |m| m.result.copy_bytes_per_second),
+            column("reported_size", rows, |m| m.result.size),
+            column("protocol", rows, |m| m.result.protocol),
+            column("timing_method", rows, |m| m.result.method.as_str()),
+            column("code_path", rows, |m| m.result.path.as_str()),
+            column("details", rows, |m| {
+                serde_json::to_string(&m.result.details).unwrap_or_default()
+            }),
+            column("toolchain", rows, |m| {
+                info.platforms[data.cases[m.case].platform].toolchain.as_str()
+            }),
+            column("driver", rows, |m| m.invocation.driver.as_str()),
+            column("hostname", rows, |m| m.invocation.hostname.as_str()),
+            column("started_unix_ms", rows, |m| m.invocation.started_unix_ms),
+            column("ran_first", rows, |m| m.invocation.first),
+            column("start_celsius", rows, |m| m.invocation.sensors.start_celsius),
+            column("end_celsius", rows, |m| m.invocation.sensors.end_celsius),
+            column("core_mhz", rows, |m| m.invocation.sensors.core_mhz),
+            column("memory_mhz", rows, |m| m.invocation.sensors.memory_mhz),
+            column("peak_watts", rows, |m| m.invocation.sensors.peak_watts),
+            column("other_users", rows, |m| m.invocation.sensors.other_users),
+            column("throttled", rows, |m| m.invocation.sensors.throttled),
+            column("invocation", rows, |m| {
+                let next = invocations.len() as u32;
+                *invocations.entry(Arc::as_ptr(&m.invocation)).or_insert(next)
+            }),
+            column("result_row", rows, |_| next_row.next()),
+        ])?;
+        if info.size.is_none() {
+            frame.with_column(column("size", rows, |m| {
+                Some(m.result.size).filter(|&size| size > 0)
+            }))?;
+        }
+        let parameters = match parameters {
+            Some(made) => made,
+            None => parameters.insert(parameter_frame(data, &frame)?),
+        };
+        let mut frame = frame.hstack(parameters.take(&case_rows)?.columns())?;
+        frame.align_chunks();
+        Ok(frame)
+    }
+}
+
+fn write_results(data: &RunData, cases: &DataFrame, writer: Writer) -> PolarsResult<u64> {
+    let mut frames = ResultFrames::new(data, cases);
+    let mut writer = writer.batched(frames.next(&[])?.schema())?;
+    for rows in data.measurements.chunks(GROUP_RESULTS) {
+        writer.write_batch(&frames.next(rows)?)?;
+    }
+    writer.finish()
 }
 
 /// A row for each case and a column for each parameter, named unlike any column of `beside`.
@@ -209,23 +244,27 @@ fn parameter_frame(data: &RunData, beside: &DataFrame) -> PolarsResult<DataFrame
     DataFrame::new(data.cases.len(), columns.collect())
 }
 
-fn write_samples(data: &RunData, results: &DataFrame, writer: Writer) -> PolarsResult<u64> {
-    let keys = results.select(SAMPLE_KEYS)?;
-    let group = |rows: Vec<IdxSize>, times: Vec<f64>| {
-        let mut frame =
-            keys.take(&indices(rows))?.hstack(&[Column::new("time_ns".into(), times)])?;
+fn write_samples(data: &RunData, cases: &DataFrame, writer: Writer) -> PolarsResult<u64> {
+    let mut frames = ResultFrames::new(data, cases);
+    let mut group = |results: &[Measurement]| {
+        let samples = results.iter().map(|m| &m.result.samples_ns);
+        let rows =
+            samples.clone().zip(0..).flat_map(|(times, row)| iter::repeat_n(row, times.len()));
+        let times = Column::new("time_ns".into(), samples.flatten().copied().collect::<Vec<_>>());
+        let keys = frames.next(results)?.select(SAMPLE_KEYS)?;
+        let mut frame = keys.take(&indices(rows.collect()))?.hstack(&[times])?;
         frame.align_chunks();
         PolarsResult::Ok(frame)
     };
     // Rows are not sorted by case, so statistics would cost time and let a query skip little.
     let writer = writer.with_statistics(StatisticsOptions::empty());
-    let mut writer = writer.batched(group(Vec::new(), Vec::new())?.schema())?;
-    let (mut rows, mut times) = (Vec::new(), Vec::new());
+    let mut writer = writer.batched(group(&[])?.schema())?;
+    let (mut first, mut samples) = (0, 0);
     for (row, measurement) in data.measurements.iter().enumerate() {
-        rows.extend(iter::repeat_n(row as IdxSize, measurement.result.samples_ns.len()));
-        times.extend(&measurement.result.samples_ns);
-        if times.len() >= GROUP_SAMPLES || row + 1 == data.measurements.len() {
-            writer.write_batch(&group(std::mem::take(&mut rows), std::mem::take(&mut times))?)?;
+        samples += measurement.result.samples_ns.len().max(GROUP_SAMPLES / GROUP_RESULTS);
+        if samples >= GROUP_SAMPLES || row + 1 == data.measurements.len() {
+            writer.write_batch(&group(&data.measurements[first..=row])?)?;
+            (first, samples) = (row + 1, 0);
         }
     }
     writer.finish()

@@ -163,3 +163,12 @@ fn the_documented_examples_run() {
         assert!(printed.contains(expected), "{printed}");
     }
 }
+
+#[test]
+fn a_run_of_several_row_groups_reads_back_as_it_was() {
+    let data = SyntheticRun::new(1).cases(1700).rounds(10).samples(9).build();
+    assert!(data.measurements.len() > 1 << 15);
+    let (analysis, dir) = (Analysis::of(data), tempfile::tempdir().unwrap());
+    analysis.write_parquet(dir.path()).unwrap();
+    assert!(Analysis::read_parquet(dir.path()).unwrap() == analysis);
+}
