@@ -5,7 +5,7 @@
 //! never holds what the disk does not.
 
 use std::{
-    collections::HashMap,
+    collections::{HashMap, VecDeque},
     sync::{Arc, mpsc},
     time::{Duration, Instant, SystemTime},
 };
@@ -131,9 +131,16 @@ type Reply = Box<dyn FnOnce(Option<&anyhow::Error>) + Send>;
 /// Returns its reply, and any failure of the database.
 type Request = Box<dyn FnOnce(&mut Core) -> (Reply, Result<()>) + Send>;
 
+/// A large fleet keeps many requests for work waiting, and nothing else should wait behind them.
+#[derive(Clone, Copy)]
+enum Line {
+    Prompt,
+    Bulk,
+}
+
 #[derive(Clone)]
 pub struct Dispatcher {
-    requests: mpsc::Sender<Request>,
+    requests: mpsc::Sender<(Line, Request)>,
     /// Signalled while some run has ended and awaits its report.
     pub ended: Arc<Notify>,
 }
@@ -151,6 +158,7 @@ impl Dispatcher {
             settings,
             clock,
             inbox,
+            lines: Default::default(),
             ended: ended.clone(),
             last_tick: Instant::now(),
         };
@@ -169,6 +177,22 @@ impl Dispatcher {
         &self,
         work: impl FnOnce(&mut Core) -> Result<T> + Send + 'static,
     ) -> Result<T> {
+        self.call_in(Line::Prompt, work).await
+    }
+
+    /// As [`Dispatcher::call`], behind every call of that kind.
+    pub async fn call_bulk<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&mut Core) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        self.call_in(Line::Bulk, work).await
+    }
+
+    async fn call_in<T: Send + 'static>(
+        &self,
+        line: Line,
+        work: impl FnOnce(&mut Core) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
         let (sender, receiver) = oneshot::channel();
         let request: Request = Box::new(move |core| {
             let answer = work(core);
@@ -181,7 +205,7 @@ impl Dispatcher {
             });
             (reply, database)
         });
-        self.requests.send(request).ok().context("the coordinator is stopping")?;
+        self.requests.send((line, request)).ok().context("the coordinator is stopping")?;
         receiver.await.context("the coordinator is stopping")?
     }
 }
@@ -190,7 +214,9 @@ struct Worker {
     core: Core,
     settings: Settings,
     clock: Clock,
-    inbox: mpsc::Receiver<Request>,
+    inbox: mpsc::Receiver<(Line, Request)>,
+    /// By [`Line`].
+    lines: [VecDeque<Request>; 2],
     ended: Arc<Notify>,
     last_tick: Instant,
 }
@@ -198,15 +224,16 @@ struct Worker {
 impl Worker {
     fn run(&mut self) {
         loop {
-            let patience = if self.core.newly_waiting.is_empty() { TICK } else { Duration::ZERO };
-            let first = match self.inbox.recv_timeout(patience) {
-                Err(mpsc::RecvTimeoutError::Disconnected) => return,
-                first => first.ok(),
-            };
+            if self.core.newly_waiting.is_empty() && self.lines.iter().all(VecDeque::is_empty) {
+                match self.inbox.recv_timeout(TICK) {
+                    Ok((line, request)) => self.lines[line as usize].push_back(request),
+                    Err(mpsc::RecvTimeoutError::Timeout) => {}
+                    Err(mpsc::RecvTimeoutError::Disconnected) => return,
+                }
+            }
             let mut replies = Vec::new();
-            let outcome = self
-                .transact(first, &mut replies)
-                .context("the coordinator cannot write its database");
+            let outcome =
+                self.transact(&mut replies).context("the coordinator cannot write its database");
             replies.into_iter().for_each(|reply| reply(outcome.as_ref().err()));
             if let Err(error) = outcome {
                 tracing::error!("{error:#}");
@@ -218,19 +245,25 @@ impl Worker {
         }
     }
 
-    fn transact(&mut self, mut next: Option<Request>, replies: &mut Vec<Reply>) -> Result<()> {
+    fn transact(&mut self, replies: &mut Vec<Reply>) -> Result<()> {
         let core = &mut self.core;
         let started = Instant::now();
         let mut changed = false;
         core.scheduler.set_time(self.clock.now());
         core.store().execute("BEGIN", [])?;
         let written = core.store().sql().total_changes();
-        while let Some(request) = next {
+        loop {
+            self.inbox
+                .try_iter()
+                .for_each(|(line, request)| self.lines[line as usize].push_back(request));
+            let Some(request) = self.lines.iter_mut().find_map(VecDeque::pop_front) else { break };
             let (reply, database) = request(core);
             replies.push(reply);
             database?;
             changed |= core.write_records()?;
-            next = (started.elapsed() < BATCH).then(|| self.inbox.try_recv().ok()).flatten();
+            if started.elapsed() > BATCH {
+                break;
+            }
         }
         if self.last_tick.elapsed() >= TICK {
             self.last_tick = started;

@@ -33,10 +33,12 @@ pub struct Suspicion {
 #[derive(Default)]
 pub struct CaseState {
     pub rounds: Vec<Round>,
+    /// How many of them are waiting.
+    pub waiting: usize,
     /// It is broken or unsupported, so more rounds would tell nothing.
     pub closed: bool,
-    /// The device that ran it last, which has its kernels compiled and verified.
-    pub home: String,
+    /// The number of the device that ran it last, which has its kernels compiled and verified.
+    pub home: Option<usize>,
     pub suspicions: Vec<Suspicion>,
 }
 
@@ -55,6 +57,8 @@ pub struct Lane {
     pub platform: Platform,
     pub cases: Vec<CaseState>,
     pub costs: Costs,
+    /// A number for each device that has had a shard.
+    pub homes: HashMap<String, usize>,
     /// The cases of the current wave, costliest first.
     pub wave: Vec<usize>,
     pub waiting: usize,
@@ -73,6 +77,7 @@ impl Lane {
             platform: platform.clone(),
             cases: cases.iter().map(|_| CaseState::default()).collect(),
             costs: Costs::new(&cases.iter().map(guess).collect::<Vec<_>>()),
+            homes: HashMap::new(),
             wave: Vec::new(),
             waiting: 0,
             leased: 0,
@@ -99,17 +104,20 @@ impl Lane {
         self.finished = wave.cases.is_empty();
         self.wave = wave.cases.iter().map(|&case| case as usize).collect();
         for (&case, &total) in self.wave.iter().zip(&wave.rounds) {
-            let rounds = &mut self.cases[case].rounds;
-            self.waiting += total as usize - rounds.len();
-            rounds.resize(total as usize, Round::Waiting);
+            let state = &mut self.cases[case];
+            state.waiting = total as usize - state.rounds.len();
+            state.rounds.resize(total as usize, Round::Waiting);
+            self.waiting += state.waiting;
         }
         self.wave.sort_by(|&a, &b| self.costs.of(b).total_cmp(&self.costs.of(a)));
     }
 
     pub fn lease(&mut self, shard: &ShardGrant, device: &str) {
+        let next = self.homes.len();
+        let home = *self.homes.entry(device.to_owned()).or_insert(next);
         for (case, round) in items(shard) {
             self.set(case, round, Round::Leased);
-            device.clone_into(&mut self.cases[case].home);
+            self.cases[case].home = Some(home);
         }
     }
 
@@ -180,6 +188,8 @@ impl Lane {
         let state = &mut self.cases[case];
         let new = if state.closed && matches!(new, Round::Waiting) { Round::Dropped } else { new };
         let old = std::mem::replace(&mut state.rounds[round], new);
+        state.waiting += usize::from(matches!(new, Round::Waiting));
+        state.waiting -= usize::from(matches!(old, Round::Waiting));
         if let Some(count) = self.counter(old) {
             *count -= 1;
         }

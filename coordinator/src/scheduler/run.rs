@@ -198,6 +198,12 @@ impl Target {
                 self.cases = plan.cases.clone();
                 let lanes = plan.platforms.iter().map(|platform| Lane::new(platform, &plan.cases));
                 self.lanes = lanes.collect();
+                // The plan now holds what is needed of the listings, which are large.
+                for state in [&mut self.base, &mut self.head] {
+                    if let BuildState::Built(built) = state {
+                        built.cases = Vec::new();
+                    }
+                }
             }
             Kind::Wave(wave) => self.lanes[wave.platform as usize].add_wave(wave),
             Kind::Leased(grant) => {

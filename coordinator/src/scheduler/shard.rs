@@ -19,46 +19,38 @@ pub type Peer<'a> = (&'a str, &'a Device);
 
 /// Returns cases, ascending, and the round of each. `peers` includes `me`.
 pub fn cut(lane: &Lane, me: Peer, peers: &[Peer]) -> Vec<(usize, usize)> {
-    let (mut own, mut unclaimed, mut others) = (Vec::new(), Vec::new(), Vec::new());
-    let (mut one_round, mut all_rounds) = (0.0, 0.0);
-    for &case in &lane.wave {
-        let state = &lane.cases[case];
-        let Some(round) = state.rounds.iter().position(|round| matches!(round, Round::Waiting))
-        else {
-            continue;
-        };
+    // This runs for every lease, over every case of the wave, so it reads only what it must.
+    let waiting = || lane.wave.iter().copied().filter(|&case| lane.cases[case].waiting > 0);
+    let (one_round, all_rounds) = waiting().fold((0.0, 0.0), |(one, all), case| {
         let cost = lane.costs.of(case);
-        one_round += cost;
-        all_rounds += cost * state.count(|round| matches!(round, Round::Waiting)) as f64;
-        if may_run(state, me, peers) {
-            let group = match state.home.as_str() {
-                "" => &mut unclaimed,
-                home if home == me.1.id => &mut own,
-                _ => &mut others,
-            };
-            group.push((case, round, cost));
-        }
-    }
-
+        (one + cost, all + cost * lane.cases[case].waiting as f64)
+    });
     let floor = lane.costs.shard_floor();
     let budget = match peers.len() {
         0 | 1 => LONGEST_SHARD,
         n => (f64::min(one_round, all_rounds / 2.0) / n as f64).clamp(floor, LONGEST_SHARD),
     };
+
     let (mut shard, mut spent) = (Vec::new(), 0.0);
-    let mut take = |group: Vec<(usize, usize, f64)>| {
-        for (case, round, cost) in group {
+    let mut take = |wanted: &dyn Fn(Option<usize>) -> bool| {
+        for case in waiting() {
+            let (state, cost) = (&lane.cases[case], lane.costs.of(case));
             // The margin keeps rounding from leaving the last case of an even share behind.
-            if shard.is_empty() || (spent + cost <= budget * 1.001 && shard.len() < MOST_CASES) {
-                shard.push((case, round));
+            let fits =
+                shard.is_empty() || (spent + cost <= budget * 1.001 && shard.len() < MOST_CASES);
+            if fits && wanted(state.home) && may_run(state, me, peers) {
+                let round = state.rounds.iter().position(|round| matches!(round, Round::Waiting));
+                shard.extend(round.map(|round| (case, round)));
                 spent += cost;
             }
         }
         spent
     };
-    take(own);
-    if take(unclaimed) <= floor {
-        take(others);
+    let mine = lane.homes.get(&me.1.id).copied();
+    take(&|home| home.is_some() && home == mine);
+    // A shard of only a few of its own cases would be mostly start-up.
+    if take(&|home| home.is_none()) <= f64::max(floor, budget / 4.0) {
+        take(&|home| home.is_some() && home != mine);
     }
     shard.sort_unstable();
     shard

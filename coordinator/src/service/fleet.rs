@@ -67,7 +67,7 @@ impl Fleet for FleetService {
 
     async fn acquire(&self, request: Request<AcquireRequest>) -> Answer<AcquireResponse> {
         let AcquireRequest { agent, device } = request.into_inner();
-        let offer = self.0.dispatcher.call(move |core| {
+        let offer = self.0.dispatcher.call_bulk(move |core| {
             core.scheduler.idle(&agent, &device).map_err(register_again)?;
             Ok(core.wait_for_work(agent, device))
         });
@@ -90,7 +90,7 @@ impl Fleet for FleetService {
             }
             _ => {}
         }
-        let completed = self.0.dispatcher.call(move |core| {
+        let completed = self.0.dispatcher.call_bulk(move |core| {
             Ok(CompleteResponse {
                 accepted: core.scheduler.complete(&agent, lease, outcome, &core.outside),
             })
