@@ -34,10 +34,16 @@ pub fn set_word<N: Size>(item: &mut Vector<u32, N>, #[comptime] index: usize, va
 /// The 64 bits that start at word `index`.
 #[cube]
 pub fn long<N: Size>(item: Item<N>, #[comptime] index: usize) -> u64 {
-    let mut halves = Vector::<u32, Const<2>>::empty();
-    halves[0] = item[index];
-    halves[1] = item[comptime!(index + 1)];
-    u64::reinterpret(halves)
+    let hardware = comptime::hardware_properties().comptime();
+    if comptime!(hardware.plane_size_max == 16) {
+        // At this width Mesa 26's software device overruns its stack on the cast below.
+        (u64::cast_from(item[comptime!(index + 1)]) << 32) | u64::cast_from(item[index])
+    } else {
+        let mut halves = Vector::<u32, Const<2>>::empty();
+        halves[0] = item[index];
+        halves[1] = item[comptime!(index + 1)];
+        u64::reinterpret(halves)
+    }
 }
 
 /// Replaces the 64 bits that start at word `index`.

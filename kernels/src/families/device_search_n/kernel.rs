@@ -241,13 +241,13 @@ fn walk_back(masks: &SharedMemory<u32>, enough: u32, #[comptime] plan: Plan) -> 
     let per_chunk = comptime!(plan.per_chunk());
     let mut chunk = comptime!(plan.halo_chunks()) + UNIT_POS_X * comptime!(plan.thread_chunks());
     let mut length = 0u32;
-    while length < enough {
+    // A `break` here makes cubecl 0.10 write invalid SPIR-V.
+    let mut unbroken = true;
+    while unbroken && length < enough {
         chunk -= 1;
         let trailing = u32::leading_zeros(!(masks[slot(chunk)] << comptime!(32 - per_chunk)));
         length += trailing;
-        if trailing < per_chunk {
-            break;
-        }
+        unbroken = trailing == per_chunk;
     }
     length
 }
