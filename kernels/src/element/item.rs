@@ -31,13 +31,28 @@ pub fn set_word<N: Size>(item: &mut Vector<u32, N>, #[comptime] index: usize, va
     }
 }
 
+/// At plane width 16, Mesa 26's software device overruns its stack on whatever it takes for the
+/// packing of two words into 64 bits: a cast, or some shifts and ors.
+#[cube]
+fn packing_crashes() -> comptime_type!(bool) {
+    let hardware = comptime::hardware_properties().comptime();
+    comptime!(hardware.plane_size_max == 16)
+}
+
+/// Two words as 64 bits.
+#[cube]
+pub(crate) fn join_words(high: u32, low: u32) -> u64 {
+    let (high, low) = (u64::cast_from(high) << 32, u64::cast_from(low));
+    let crashes = packing_crashes().comptime();
+    if comptime!(crashes) { high + low } else { high | low }
+}
+
 /// The 64 bits that start at word `index`.
 #[cube]
 pub fn long<N: Size>(item: Item<N>, #[comptime] index: usize) -> u64 {
-    let hardware = comptime::hardware_properties().comptime();
-    if comptime!(hardware.plane_size_max == 16) {
-        // At this width Mesa 26's software device overruns its stack on the cast below.
-        (u64::cast_from(item[comptime!(index + 1)]) << 32) | u64::cast_from(item[index])
+    let crashes = packing_crashes().comptime();
+    if comptime!(crashes) {
+        join_words(item[comptime!(index + 1)], item[index])
     } else {
         let mut halves = Vector::<u32, Const<2>>::empty();
         halves[0] = item[index];

@@ -11,6 +11,7 @@ mod layout;
 
 pub use half::f16;
 pub use host::{Element, ElementType, PaddedPair, Pair};
+pub(crate) use item::join_words;
 pub use item::{
     Chunk, Item, chunk_item, load, load_vectors, long, pack, set_chunk_item, set_long, set_word,
     store, unpack, word,

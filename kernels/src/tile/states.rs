@@ -3,7 +3,7 @@
 use cubecl::{prelude::*, server::Handle};
 
 use super::{Carry, Cursor, Shape, grid};
-use crate::element::{set_word, word};
+use crate::element::{join_words, set_word, word};
 
 // There is no device-wide fence, so each 32 bits of a value share a 64-bit word with a tag. The tag
 // is 0 while nothing is published, and then one of these plus the number of heads. Tags only grow.
@@ -111,7 +111,7 @@ pub(super) fn encode<N: Size>(
     let mut words = Array::<u64>::new(comptime!(shape.layout.words()));
     #[unroll]
     for w in 0..comptime!(shape.layout.words()) {
-        words[w] = (u64::cast_from(status + heads) << 32) | u64::cast_from(word(carry.value, w));
+        words[w] = join_words(status + heads, word(carry.value, w));
     }
     words
 }
