@@ -8,6 +8,9 @@ use crate::tile::{Cursor, Shape};
 /// round takes one trip to memory.
 const SEARCH_WAYS: u32 = 8;
 
+/// One warp reads this many segments at once, so every tile may as well read them all.
+const FEW_SEGMENTS: u32 = 32;
+
 const ONES: u32 = u32::MAX;
 
 /// The segments' offsets.
@@ -52,8 +55,8 @@ impl Offsets {
 }
 
 /// Clears the look-back states and fills `index`. Entry `t + 1` is the first segment that reaches
-/// into tile `t`. Entry 0 becomes `stamp` if the segments are out of order, and is otherwise left
-/// alone: it needs no clearing, because a stale match only costs time.
+/// into tile `t`. Entry 0 becomes `stamp` if the segments are few or out of order, and is
+/// otherwise left alone: it needs no clearing, because a stale match only costs time.
 #[cube(launch_unchecked)]
 pub fn prepare(
     offsets: &Offsets,
@@ -69,14 +72,20 @@ pub fn prepare(
     for word in range_stepped(thread, state_words, threads) {
         states[word as usize] = 0u64;
     }
-    // Counting down gives this to other blocks than the searches.
-    for segment in range_stepped(threads - thread, offsets.count, threads) {
-        if offsets.end(segment - 1) > offsets.begin(segment) {
+    if offsets.count <= FEW_SEGMENTS {
+        if thread == 0 {
             index[0] = stamp;
         }
-    }
-    for tile in range_stepped(thread, tiles + 1, threads) {
-        index[tile as usize + 1] = offsets.first_ending_after(tile * tile_items);
+    } else {
+        // Counting down gives this to other blocks than the searches.
+        for segment in range_stepped(threads - thread, offsets.count, threads) {
+            if offsets.end(segment - 1) > offsets.begin(segment) {
+                index[0] = stamp;
+            }
+        }
+        for tile in range_stepped(thread, tiles + 1, threads) {
+            index[tile as usize + 1] = offsets.first_ending_after(tile * tile_items);
+        }
     }
 }
 
@@ -101,7 +110,7 @@ impl Candidates {
         }
     }
 
-    /// The segments that may reach into the tile. Out of order, that is all of them.
+    /// The segments that may reach into the tile. Without an index, that is all of them.
     fn range(&self, count: u32, cursor: &Cursor) -> (u32, u32) {
         let ordered = self.found_stamp != cursor.opaque(self.stamp);
         (select(ordered, self.first, 0u32), select(ordered, min(self.last + 1, count), count))
