@@ -171,3 +171,39 @@ impl Store {
         Ok(true)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use primfleet_proto::Side;
+
+    use super::*;
+
+    fn open_after(script: &str) -> (tempfile::TempDir, Result<Store>) {
+        let folder = tempfile::tempdir().unwrap();
+        let path = folder.path().join("db");
+        let dump = format!("PRAGMA foreign_keys = OFF; {script}");
+        Connection::open(&path).unwrap().execute_batch(&dump).unwrap();
+        (folder, Store::open(&path))
+    }
+
+    #[test]
+    fn a_format_1_database_opens_whole_and_its_run_resumes() {
+        let (_folder, store) = open_after(include_str!("fixture-v1.sql"));
+        let store = store.unwrap();
+        let finished = store.finished_run(1).unwrap().unwrap();
+        assert_eq!((finished.exit_status, finished.verdicts["regressed"]), (Some(1), 1));
+        assert_eq!((store.agents().unwrap().len(), store.devices().unwrap().len()), (1, 1));
+
+        let run = store.unfinished_runs().unwrap().remove(&2).unwrap();
+        assert!(store.build(&run.build_key(0, Side::Head)).unwrap().is_some());
+        let pairs = run.targets[0].lanes[0].cases[0].pairs();
+        assert!(!pairs.is_empty() && !run.targets[0].is_finished());
+        assert!(pairs.iter().all(|pair| (pair.head_ns / pair.base_ns - 2.0).abs() < 0.01));
+    }
+
+    #[test]
+    fn a_newer_database_is_refused() {
+        let refusal = open_after("PRAGMA user_version = 99").1.err().unwrap();
+        assert!(format!("{refusal:#}").contains("it has format 99"), "{refusal:#}");
+    }
+}
