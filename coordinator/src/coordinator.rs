@@ -48,6 +48,7 @@ pub struct Coordinator {
     pub artifacts: Arc<Artifacts>,
     pub dataset: Dataset,
     repositories: BTreeMap<String, Repository>,
+    reader: Arc<Mutex<Store>>,
     /// Changes whenever a run finishes.
     pub finished: watch::Sender<()>,
     /// Why an ended run's report could not be written. It is tried again.
@@ -74,6 +75,7 @@ impl Coordinator {
         Ok(Arc::new(Coordinator {
             dataset: Dataset::open(&data.join("dataset"))?,
             repositories: repositories.collect(),
+            reader: Arc::new(Mutex::new(Store::open(&database(&data))?)),
             data,
             config,
             dispatcher,
@@ -94,22 +96,31 @@ impl Coordinator {
     }
 
     pub async fn status(&self, run: RunId) -> Result<RunStatus> {
-        let status = self.dispatcher.call(move |core| match core.scheduler.run_status(run) {
-            None => core.store().finished_run(run),
-            unfinished => Ok(unfinished),
-        });
-        Ok(status.await?.ok_or_else(|| Refusal::NotFound(format!("there is no run {run}")))?)
+        let unfinished = self.dispatcher.unfinished.borrow().get(&run).cloned();
+        let status = match unfinished {
+            None => self.read(move |store| store.finished_run(run)).await?,
+            unfinished => unfinished,
+        };
+        Ok(status.ok_or_else(|| Refusal::NotFound(format!("there is no run {run}")))?)
     }
 
     /// The unfinished runs, then the last `finished` of the others; each newest first.
     pub async fn statuses(&self, finished: u32) -> Result<Vec<RunStatus>> {
-        self.dispatcher
-            .call(move |core| {
-                let unfinished =
-                    core.scheduler.run_ids().rev().filter_map(|id| core.scheduler.run_status(id));
-                Ok(unfinished.chain(core.store().finished_runs(finished)?).collect())
-            })
-            .await
+        let mut runs: Vec<_> =
+            self.dispatcher.unfinished.borrow().values().rev().cloned().collect();
+        let finished = self.read(move |store| store.finished_runs(finished)).await?;
+        runs.retain(|run| finished.iter().all(|other| other.run != run.run));
+        Ok([runs, finished].concat())
+    }
+
+    /// Reads what is committed, without waiting for the dispatcher.
+    async fn read<T: Send + 'static>(
+        &self,
+        query: impl FnOnce(&Store) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        let reader = self.reader.clone();
+        tokio::task::spawn_blocking(move || query(&reader.lock().expect("no holder panics")))
+            .await?
     }
 
     /// The folder that holds a finished run's parquet files and reports.

@@ -7,7 +7,7 @@ mod devices;
 use std::{
     fs,
     process::{Command, Stdio},
-    sync::{Arc, atomic::Ordering},
+    sync::{Arc, LazyLock, atomic::Ordering},
     time::{Duration, Instant},
 };
 
@@ -16,12 +16,16 @@ use devices::{Fleet, Workload};
 use primfleet_proto::{ListDevicesRequest, RunRequest, SubmitRequest, runs_client::RunsClient};
 use prost::Message;
 use tempfile::TempDir;
+use tokio::runtime::Runtime;
 
 const CASES: usize = 11_310;
 const TIME_LIMIT: Duration = Duration::from_secs(600);
 const CONFIG: &str = "[suite.load]\nrepo = \".\"\nharness = \"native\"\nbinaries = [\"runner\"]\n";
 
-#[tokio::main]
+/// The nodes have threads of their own, so that the time of `status` is not their queue's.
+static NODES: LazyLock<Runtime> = LazyLock::new(|| Runtime::new().expect("threads can be started"));
+
+#[tokio::main(flavor = "current_thread")]
 async fn main() -> Result<()> {
     let chosen = std::env::args().skip(1).find(|arg| !arg.starts_with('-'));
     if chosen.as_deref().is_none_or(|name| name == "throughput") {
@@ -102,7 +106,11 @@ struct Measured {
     status_latencies: Vec<Duration>,
 }
 
-async fn measure(workload: &Arc<Workload>, archs: &[&str], devices: usize) -> Result<Measured> {
+async fn measure(
+    workload: &Arc<Workload>,
+    archs: &'static [&str],
+    devices: usize,
+) -> Result<Measured> {
     let folder = TempDir::new_in(env!("CARGO_TARGET_TMPDIR"))?;
     fs::write(folder.path().join("primfleet.toml"), CONFIG)?;
     let commit = [
@@ -142,7 +150,10 @@ async fn measure(workload: &Arc<Workload>, archs: &[&str], devices: usize) -> Re
         }
     };
 
-    let mut fleet = Fleet::start(&url, workload, archs, devices).await?;
+    let nodes = (url.clone(), workload.clone());
+    let mut fleet = NODES
+        .spawn(async move { Fleet::start(&nodes.0, &nodes.1, archs, devices).await })
+        .await??;
     let mut runs = RunsClient::connect(url).await?;
     ensure!(runs.list_devices(ListDevicesRequest {}).await?.get_ref().devices.len() == devices);
     let run = runs

@@ -16,7 +16,7 @@ mod progress;
 pub mod run;
 mod shard;
 #[cfg(test)]
-mod tests;
+pub mod tests;
 
 use std::collections::BTreeMap;
 

@@ -122,7 +122,6 @@ impl Scheduler {
         known.into_iter().cloned().partition(|arch| self.fleet.available(arch).next().is_some())
     }
 
-    #[allow(dead_code)]
     /// Whether any run has work left for the architecture, waiting or not.
     pub fn needs(&self, arch: &str) -> bool {
         self.open_targets().any(|(_, target)| target.arch == arch)

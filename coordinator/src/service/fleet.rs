@@ -71,8 +71,15 @@ impl Fleet for FleetService {
             core.scheduler.idle(&agent, &device).map_err(register_again)?;
             Ok(core.wait_for_work(agent, device))
         });
-        let offer = offer.await.map_err(to_status)?;
-        let lease = tokio::time::timeout(LONG_POLL, offer).await.ok().and_then(Result::ok);
+        let mut offer = offer.await.map_err(to_status)?;
+        let lease = match tokio::time::timeout(LONG_POLL, &mut offer).await {
+            Ok(lease) => lease.ok(),
+            Err(_) => {
+                // A lease may have come just now. One that comes later is taken back.
+                offer.close();
+                offer.try_recv().ok()
+            }
+        };
         answer(Ok(AcquireResponse { lease }))
     }
 

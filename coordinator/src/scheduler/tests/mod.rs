@@ -1,5 +1,5 @@
 //! The scheduler, driven by stand-in agents in simulated time.
 
-mod rig;
+pub mod rig;
 mod rules;
 mod simulation;

@@ -5,18 +5,20 @@
 //! never holds what the disk does not.
 
 use std::{
-    collections::{HashMap, VecDeque},
+    collections::{BTreeMap, HashMap, VecDeque},
     sync::{Arc, mpsc},
     time::{Duration, Instant, SystemTime},
 };
 
 use anyhow::{Context, Result, anyhow};
 use primfleet_analysis::model::Policy;
-use primfleet_proto::{Built, Lease, journal::Spec};
+use primfleet_proto::{
+    Built, HandedBack, Lease, RunStatus, complete_request::Outcome, journal::Spec,
+};
 use primfleet_suites::config::{Config, Suite};
 use rand::SeedableRng;
 use rand_chacha::ChaCha8Rng;
-use tokio::sync::{Notify, oneshot};
+use tokio::sync::{Notify, oneshot, watch};
 
 use crate::{
     artifacts::Artifacts,
@@ -98,7 +100,7 @@ impl Core {
         Ok(!records.is_empty())
     }
 
-    fn offer_work(&mut self, to_all: bool, replies: &mut Vec<Reply>) -> Result<()> {
+    fn offer_work(&mut self, to_all: bool, offers: &mut Vec<Offer>) -> Result<()> {
         let mut devices = std::mem::take(&mut self.newly_waiting);
         if to_all {
             self.waiting.retain(|_, sender| !sender.is_closed());
@@ -110,12 +112,7 @@ impl Core {
                 && let Some(lease) = self.scheduler.acquire(&key.0, &key.1, &self.outside)
                 && let Some(sender) = self.waiting.remove(&key)
             {
-                replies.push(Box::new(move |failure| {
-                    // A lease that nobody receives is never renewed, and expires.
-                    if failure.is_none() {
-                        let _ = sender.send(lease);
-                    }
-                }));
+                offers.push(Offer { agent: key.0, lease, sender });
                 if started.elapsed() > BATCH {
                     break;
                 }
@@ -124,7 +121,35 @@ impl Core {
         self.newly_waiting = devices;
         self.write_records().map(drop)
     }
+
+    /// A device that stopped waiting while its lease was stored would hold the work until it expired.
+    fn deliver(&mut self, Offer { agent, lease, sender }: Offer) {
+        if let Err(lease) = sender.send(lease) {
+            self.scheduler.complete(
+                &agent,
+                lease.id,
+                Outcome::HandedBack(HandedBack {}),
+                &self.outside,
+            );
+        }
+    }
+
+    fn unfinished(&self) -> Unfinished {
+        self.scheduler
+            .run_ids()
+            .filter_map(|id| Some((id, self.scheduler.run_status(id)?)))
+            .collect()
+    }
 }
+
+/// A lease that is sent once it is stored.
+struct Offer {
+    agent: String,
+    lease: Lease,
+    sender: oneshot::Sender<Lease>,
+}
+
+type Unfinished = BTreeMap<RunId, RunStatus>;
 
 /// Answers a request, given why its transaction failed, if it did.
 type Reply = Box<dyn FnOnce(Option<&anyhow::Error>) + Send>;
@@ -143,6 +168,9 @@ pub struct Dispatcher {
     requests: mpsc::Sender<(Line, Request)>,
     /// Signalled while some run has ended and awaits its report.
     pub ended: Arc<Notify>,
+    /// Lets `status` answer while the thread is busy. It shows every answered [`Dispatcher::call`],
+    /// and bulk work within a tick.
+    pub unfinished: watch::Receiver<Unfinished>,
 }
 
 impl Dispatcher {
@@ -153,6 +181,7 @@ impl Dispatcher {
         let core = Core { scheduler, outside, waiting: HashMap::new(), newly_waiting: Vec::new() };
         let (requests, inbox) = mpsc::channel();
         let ended = Arc::new(Notify::new());
+        let (shown, unfinished) = watch::channel(core.unfinished());
         let mut worker = Worker {
             core,
             settings,
@@ -160,6 +189,7 @@ impl Dispatcher {
             inbox,
             lines: Default::default(),
             ended: ended.clone(),
+            shown,
             last_tick: Instant::now(),
         };
         std::thread::Builder::new().name("dispatcher".into()).spawn(move || {
@@ -168,7 +198,7 @@ impl Dispatcher {
                 std::process::abort();
             }
         })?;
-        Ok(Dispatcher { requests, ended })
+        Ok(Dispatcher { requests, ended, unfinished })
     }
 
     /// Runs `work` on the dispatcher's thread, and returns once its changes are on disk. It must be
@@ -218,6 +248,7 @@ struct Worker {
     /// By [`Line`].
     lines: [VecDeque<Request>; 2],
     ended: Arc<Notify>,
+    shown: watch::Sender<Unfinished>,
     last_tick: Instant,
 }
 
@@ -231,13 +262,16 @@ impl Worker {
                     Err(mpsc::RecvTimeoutError::Disconnected) => return,
                 }
             }
-            let mut replies = Vec::new();
-            let outcome =
-                self.transact(&mut replies).context("the coordinator cannot write its database");
+            let (mut replies, mut offers) = (Vec::new(), Vec::new());
+            let outcome = self
+                .transact(&mut replies, &mut offers)
+                .context("the coordinator cannot write its database");
             replies.into_iter().for_each(|reply| reply(outcome.as_ref().err()));
             if let Err(error) = outcome {
                 tracing::error!("{error:#}");
                 self.recover();
+            } else {
+                offers.into_iter().for_each(|offer| self.core.deliver(offer));
             }
             if self.core.scheduler.ended().next().is_some() {
                 self.ended.notify_one();
@@ -245,10 +279,10 @@ impl Worker {
         }
     }
 
-    fn transact(&mut self, replies: &mut Vec<Reply>) -> Result<()> {
+    fn transact(&mut self, replies: &mut Vec<Reply>, offers: &mut Vec<Offer>) -> Result<()> {
         let core = &mut self.core;
         let started = Instant::now();
-        let mut changed = false;
+        let (mut changed, mut show) = (false, false);
         core.scheduler.set_time(self.clock.now());
         core.store().execute("BEGIN", [])?;
         let written = core.store().sql().total_changes();
@@ -256,6 +290,7 @@ impl Worker {
             self.inbox
                 .try_iter()
                 .for_each(|(line, request)| self.lines[line as usize].push_back(request));
+            show |= !self.lines[Line::Prompt as usize].is_empty();
             let Some(request) = self.lines.iter_mut().find_map(VecDeque::pop_front) else { break };
             let (reply, database) = request(core);
             replies.push(reply);
@@ -268,10 +303,14 @@ impl Worker {
         if self.last_tick.elapsed() >= TICK {
             self.last_tick = started;
             core.scheduler.tick(&core.outside);
-            changed = true;
+            (changed, show) = (true, true);
         }
-        core.offer_work(changed || core.store().sql().total_changes() != written, replies)?;
-        core.store().execute("COMMIT", []).map(drop)
+        core.offer_work(changed || core.store().sql().total_changes() != written, offers)?;
+        core.store().execute("COMMIT", [])?;
+        if show {
+            self.shown.send_replace(core.unfinished());
+        }
+        Ok(())
     }
 
     fn recover(&mut self) {
@@ -321,41 +360,4 @@ impl Clock {
 }
 
 #[cfg(test)]
-mod tests {
-    use super::*;
-
-    fn set_room(core: &Core, pages: u32) -> Result<()> {
-        Ok(core.store().sql().pragma_update(None, "max_page_count", pages)?)
-    }
-
-    #[tokio::test]
-    async fn a_full_database_refuses_clearly_and_forgets_only_what_it_refused() {
-        let folder = tempfile::tempdir().unwrap();
-        let outside = Surroundings {
-            store: Store::open(&folder.path().join("db")).unwrap(),
-            config: Arc::new(Config { suites: Default::default(), slurm: Default::default() }),
-            artifacts: Arc::new(Artifacts::open(&folder.path().join("artifacts"), 0).unwrap()),
-        };
-        let dispatcher = Dispatcher::start(Settings { lease_ms: 60_000 }, outside).unwrap();
-        let large = "x".repeat(100_000);
-        let agent = |name: &str| primfleet_proto::RegisterRequest {
-            agent: name.into(),
-            toolchain: large.clone(),
-            ..Default::default()
-        };
-        let register = |request| dispatcher.call(move |core| Ok(core.scheduler.register(request)));
-        let knows = |name: &'static str| {
-            dispatcher.call(move |core| Ok(core.scheduler.heartbeat(name, &[]).is_ok()))
-        };
-
-        register(agent("early")).await.unwrap();
-        dispatcher.call(|core| set_room(core, 1)).await.unwrap();
-        let refusal = register(agent("late")).await.unwrap_err().to_string();
-        assert!(refusal.contains("disk is full"), "{refusal}");
-        assert!(knows("early").await.unwrap() && !knows("late").await.unwrap());
-
-        dispatcher.call(|core| set_room(core, 1 << 20)).await.unwrap();
-        register(agent("late")).await.unwrap();
-        assert!(knows("late").await.unwrap());
-    }
-}
+mod tests;
