@@ -1,4 +1,4 @@
-//! The benchmark families. Each `pub mod` line registers one, through its `cases` function.
+//! The benchmark families. Each has a `cases` function, which is listed in [`FAMILIES`].
 
 pub mod block_discontinuity;
 pub mod device_reduce_by_key;
@@ -8,7 +8,13 @@ pub mod warp_scan;
 
 use crate::family::Case;
 
-const FAMILIES: &[fn() -> Vec<Case>] = include!(concat!(env!("OUT_DIR"), "/families.rs"));
+const FAMILIES: &[fn() -> Vec<Case>] = &[
+    block_discontinuity::cases,
+    device_reduce_by_key::cases,
+    device_search_n::cases,
+    device_segmented_scan::cases,
+    warp_scan::cases,
+];
 
 /// Every family's default cases, sorted by id.
 pub fn cases() -> Vec<Case> {

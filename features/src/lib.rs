@@ -1,1 +1,0 @@
-//! Nothing but a list of dependencies: see this crate's `Cargo.toml`.

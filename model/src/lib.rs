@@ -1,0 +1,1 @@
+//! The types that every part of primfleet shares, and the rule that decides verdicts.
