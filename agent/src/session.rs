@@ -142,6 +142,7 @@ impl Session {
             toolchain: toolchain.clone(),
             held: self.held().keys().copied().collect(),
             slurm_job: self.node.options.slurm_job.clone().unwrap_or_default(),
+            gpu_problem: String::new(),
         };
         let response = self.call(self.node.link.client().register(request)).await?;
         tracing::info!(agent = self.node.store.id, toolchain, "registered");

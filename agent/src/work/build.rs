@@ -94,7 +94,7 @@ impl Job<'_> {
         }
         check_distinct(&cases)?;
         link.upload(&hash, &packed, self.stop)?;
-        Ok(Built { artifact: hash, cases })
+        Ok(Built { artifact: hash, cases, ..Default::default() })
     }
 
     /// The coordinator files a build under the toolchain that it has been told of.
@@ -266,7 +266,7 @@ impl Attempt<'_> {
 }
 
 fn failed(reason: String, log: String) -> Setback {
-    Setback::Commit(BuildFailed { reason, log })
+    Setback::Commit(BuildFailed { reason, log, configuration: false })
 }
 
 fn already_gone(error: io::Error) -> io::Result<()> {

@@ -243,7 +243,7 @@ fn package(device: &Device) -> &str {
 /// A build runs as the agent's user, so it may come upon the token's file and print it.
 fn redact(outcome: &mut Outcome, token: &str) {
     let texts = match outcome {
-        Outcome::BuildFailed(BuildFailed { reason, log }) => vec![reason, log],
+        Outcome::BuildFailed(BuildFailed { reason, log, .. }) => vec![reason, log],
         Outcome::NodeFault(fault) => vec![&mut fault.reason],
         Outcome::Measured(measured) => {
             let invocations = measured.invocations.iter_mut();

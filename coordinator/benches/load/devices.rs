@@ -217,7 +217,11 @@ impl Node {
                         data,
                     }))
                     .await?;
-                Outcome::Built(Built { artifact, cases: self.workload.listed.clone() })
+                Outcome::Built(Built {
+                    artifact,
+                    cases: self.workload.listed.clone(),
+                    ..Default::default()
+                })
             };
             let request = CompleteRequest {
                 agent: self.name.clone(),

@@ -183,6 +183,7 @@ impl Scheduler {
                     head_cases: cases().filter_map(|case| case.head.clone()).collect(),
                     size: run.spec.size,
                     seed: run.spec.seed,
+                    ..Default::default()
                 })
             }
         };

@@ -100,7 +100,8 @@ async fn messages_and_logs_have_limits_and_source_needs_a_lease() {
     served.run(&["submit", "--commit=HEAD"]).expect(0);
     let offer = fleet.acquire(AcquireRequest { agent: "a".into(), device: "d".into() }).await;
     let log = "é".repeat(LOG_BYTES) + "the end";
-    let outcome = Some(Outcome::BuildFailed(BuildFailed { reason: "no".into(), log }));
+    let outcome =
+        Some(Outcome::BuildFailed(BuildFailed { reason: "no".into(), log, configuration: false }));
     let lease = offer.unwrap().into_inner().lease.unwrap().id;
     fleet.complete(CompleteRequest { agent: "a".into(), lease, outcome }).await.unwrap();
     let kept = || served.run(&["status", "1", "--json"]).json()["problems"][0]["log"].clone();

@@ -143,6 +143,7 @@ impl Rig {
                 Outcome::Built(Built {
                     artifact: format!("artifact of {}", build.commit),
                     cases: cases.collect(),
+                    ..Default::default()
                 })
             }
             Work::Shard(shard) => {
