@@ -14,27 +14,13 @@ const FILES: &[&str] = &[
     "primfleet/v1/tuning.proto",
     "primfleet/journal/journal.proto",
 ];
-/// The messages that runners and `--json` print.
-const JSON_MESSAGES: &[&str] = &[
-    "ListedCase",
-    "Candidate",
-    "Bisection",
-    "Culprit",
-    "Effect",
-    "Finding",
-    "Night",
-    "NightList",
-    "Pruned",
-    "Schedule",
-    "CaseResult",
-    "TuneReport",
-    "TuneStage",
-    "TunedRow",
-    "Standing",
-    "RunStatus",
-    "ArchStatus",
-    "RunProblem",
-    "DeviceStatus",
+/// The messages that are printed as JSON.
+const JSON_MESSAGES: &[&str] = &["ListedCase", "Candidate", "CaseResult", "Pruned"];
+/// The enums that the model defines, so that each has one type on both sides of the wire.
+const MODEL_ENUMS: &[(&str, &str)] = &[
+    (".primfleet.v1.Side", "::primfleet_model::Side"),
+    (".primfleet.v1.Status", "::primfleet_model::Status"),
+    (".primfleet.journal.Origin", "::primfleet_model::Origin"),
 ];
 
 fn main() -> Result<(), Box<dyn Error>> {
@@ -49,6 +35,9 @@ fn main() -> Result<(), Box<dyn Error>> {
         .build_server(grpc)
         .btree_map(".")
         .field_attribute(".primfleet.v1.CaseResult.status", r#"#[serde(with = "crate::status")]"#);
+    for (message, path) in MODEL_ENUMS {
+        builder = builder.extern_path(message, path);
+    }
     for message in JSON_MESSAGES {
         builder = builder.message_attribute(
             format!(".primfleet.v1.{message}"),

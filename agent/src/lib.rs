@@ -3,7 +3,6 @@
 
 mod cli;
 mod devices;
-mod endpoint;
 mod health;
 mod link;
 pub mod logging;
@@ -15,6 +14,6 @@ mod toolchain;
 mod work;
 
 pub use cli::main;
-pub use endpoint::{Bearer, Connection, Endpoint};
+pub use primfleet_proto::connection::{Bearer, Connection, Endpoint};
 pub use options::{HealthPolicy, Options};
 pub use session::run;

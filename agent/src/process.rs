@@ -20,7 +20,7 @@ use nix::{
 use primfleet_proto::limits::LOG_BYTES;
 use tokio_util::sync::CancellationToken;
 
-use crate::endpoint::TOKEN_VARIABLE;
+use primfleet_proto::connection::TOKEN_VARIABLE;
 
 /// How often a running process is looked at. Its end is noticed at once.
 const TICK: Duration = Duration::from_millis(50);

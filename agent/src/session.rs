@@ -152,7 +152,7 @@ impl Session {
 
     async fn heartbeat(&self) -> Result<(), Status> {
         let held = self.held().keys().copied().collect();
-        let request = HeartbeatRequest { agent: self.node.store.id.clone(), held };
+        let request = HeartbeatRequest { agent: self.node.store.id.clone(), held, ..Default::default() };
         for lease in self.call(self.node.link.client().heartbeat(request)).await?.revoked {
             if let Some(work) = self.held().get(&lease).filter(|work| !work.is_cancelled()) {
                 tracing::debug!(lease, "revoked");

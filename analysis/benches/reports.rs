@@ -1,10 +1,15 @@
 //! The time from a finished run's measurements to its verdicts and all of its files.
 //!
-//! `cargo bench -p primfleet-analysis --bench reports`
+//! `cargo bench --workspace --bench reports`
 
 use std::{error::Error, fs, hint::black_box, time::Instant};
 
-use primfleet_analysis::{Analysis, Verdict, report, synthetic::SyntheticRun};
+use primfleet_analysis::{Analysis, Verdict, report};
+use synthetic::SyntheticRun;
+
+#[allow(dead_code, reason = "the tests use the rest")]
+#[path = "../tests/support/synthetic.rs"]
+mod synthetic;
 
 const REPEATS: usize = 3;
 

@@ -1,11 +1,12 @@
 //! A run with its verdicts: what every report is made from.
 
-use serde_json::{Map, Value, json};
+use std::collections::BTreeMap;
 
-use crate::{
-    FORMAT_VERSION, Verdict, VerdictRow, judge,
-    model::{ProblemKind, RunData},
-};
+use primfleet_model::{CaseKey, ExitStatus};
+use serde::Serialize;
+use serde_json::{Value, json};
+
+use crate::{FORMAT_VERSION, Verdict, VerdictRow, judge, model::RunData};
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Analysis {
@@ -15,61 +16,67 @@ pub struct Analysis {
 }
 
 impl Analysis {
-    pub fn of(data: RunData) -> Analysis {
-        Analysis { verdicts: judge::verdicts(&data), data }
+    /// Judges the cases. What that shows of the run as a whole joins its notes and problems.
+    pub fn of(mut data: RunData) -> Analysis {
+        Analysis { verdicts: judge::judge(&mut data), data }
+    }
+
+    /// Leaves each invocation's time as its only sample, which is all that reports need.
+    pub fn drop_samples(&mut self) {
+        for measurement in &mut self.data.measurements {
+            measurement.result.samples_ns = Vec::from_iter(measurement.time_ns());
+        }
+    }
+
+    /// Each verdict with its case and platform.
+    pub fn rows(&self) -> impl Iterator<Item = (CaseKey, &VerdictRow)> {
+        self.verdicts.iter().map(|row| (self.data.key(row.case), row))
     }
 
     pub fn count(&self, verdict: Verdict) -> usize {
         self.verdicts.iter().filter(|row| row.verdict == verdict).count()
     }
 
-    /// The first that applies: 2 for bad input; 1 if a case regressed or newly broke, or head does
-    /// not build; 3 if the run is incomplete, base does not build or nothing could be measured; else 0.
-    pub fn exit_status(&self) -> u8 {
-        let has = |kind| self.data.info.problems.iter().any(|problem| problem.kind == kind);
-        let measured = self.verdicts.iter().any(|row| row.base_ns.or(row.head_ns).is_some());
-        if has(ProblemKind::BadInput) {
-            2
-        } else if has(ProblemKind::HeadDoesNotBuild)
-            || self.verdicts.iter().any(VerdictRow::fails_run)
-        {
-            1
-        } else if has(ProblemKind::Incomplete) || has(ProblemKind::BaseDoesNotBuild) || !measured {
-            3
+    /// The verdicts that occur, with how often.
+    pub fn counts(&self) -> BTreeMap<Verdict, usize> {
+        let counts = Verdict::ALL.into_iter().map(|verdict| (verdict, self.count(verdict)));
+        counts.filter(|&(_, count)| count > 0).collect()
+    }
+
+    pub fn has_time_at_head(&self) -> bool {
+        self.verdicts.iter().any(|row| row.head_ns.is_some())
+    }
+
+    pub fn exit_status(&self) -> ExitStatus {
+        let of_cases = if self.verdicts.iter().any(|row| row.fails_run) {
+            ExitStatus::Failed
+        } else if self.has_time_at_head() {
+            ExitStatus::Passed
         } else {
-            0
-        }
+            ExitStatus::Incomplete
+        };
+        let problems = &self.data.info.problems;
+        problems.iter().map(|problem| problem.exit_status(problems)).fold(of_cases, Ord::max)
     }
 
     /// The run's facts, `exit_status`, `counts` by verdict, and `verdicts` under their column names.
     pub fn to_json(&self) -> Value {
-        let counts: Map<String, Value> = Verdict::ALL
-            .into_iter()
-            .map(|verdict| (verdict.name().into(), self.count(verdict).into()))
-            .collect();
-        let verdicts = self.verdicts.iter().map(|row| {
-            let (case, platform) = (&self.data.cases[row.case], self.data.platform_of(row.case));
-            json!({
-                "case": case.case,
-                "arch": platform.arch,
-                "model": platform.model,
-                "partition": platform.partition,
-                "verdict": row.verdict,
-                "reason": row.reason,
-                "change": row.change,
-                "change_low": row.change_low,
-                "change_high": row.change_high,
-                "base_ns": row.base_ns,
-                "head_ns": row.head_ns,
-                "rounds": row.rounds,
-                "broken_in_base": row.broken_in_base,
-            })
-        });
+        #[derive(Serialize)]
+        struct Row<'a> {
+            #[serde(flatten)]
+            key: CaseKey,
+            #[serde(flatten)]
+            row: &'a VerdictRow,
+            renamed_from: &'a Option<String>,
+        }
+        let rows = self.rows().zip(&self.data.cases);
+        let rows = rows.map(|((key, row), case)| Row { key, row, renamed_from: &case.renamed_from });
+        let counts = BTreeMap::from(Verdict::ALL.map(|verdict| (verdict, self.count(verdict))));
         let mut json = json!(self.data.info);
         json["format_version"] = FORMAT_VERSION.into();
-        json["exit_status"] = self.exit_status().into();
-        json["counts"] = counts.into();
-        json["verdicts"] = verdicts.collect();
+        json["exit_status"] = json!(self.exit_status());
+        json["counts"] = json!(counts);
+        json["verdicts"] = json!(rows.collect::<Vec<_>>());
         json
     }
 }

@@ -1,4 +1,4 @@
-use std::{io, path::PathBuf};
+use std::{io, path::{Path, PathBuf}};
 
 use polars::error::PolarsError;
 
@@ -19,4 +19,14 @@ pub enum Error {
         crate::FORMAT_VERSION
     )]
     NewerFormat { path: PathBuf, found: u32 },
+}
+
+impl Error {
+    pub(crate) fn io(path: &Path) -> impl Fn(io::Error) -> Error {
+        move |cause| Error::Io { path: path.into(), cause }
+    }
+
+    pub(crate) fn parquet(path: &Path) -> impl Fn(PolarsError) -> Error {
+        move |cause| Error::Parquet { path: path.into(), cause }
+    }
 }

@@ -1,27 +1,29 @@
 //! Verdicts, history and reports from primfleet's measurements.
 
+pub mod files;
 pub mod history;
 pub mod model;
 pub mod report;
-pub mod rule;
-#[doc(hidden)]
-pub mod synthetic;
 
 mod analysis;
 mod error;
+mod frame;
 mod judge;
+mod logs;
 mod page;
 mod parquet;
-mod table;
-mod text;
 mod unpaired;
-mod verdict;
-mod words;
 
 pub use analysis::Analysis;
 pub use error::Error;
+pub use logs::{BrokenCase, FailureLog, FailureLogs};
 #[doc(hidden)]
 pub use page::STYLE;
 pub use parquet::FORMAT_VERSION;
+pub use primfleet_model::{Verdict, VerdictRow};
 pub use unpaired::unpaired;
-pub use verdict::{Verdict, VerdictRow};
+
+/// The rule lives in `primfleet-model`.
+pub mod rule {
+    pub use primfleet_model::rule::{Timing as Finding, *};
+}

@@ -2,10 +2,12 @@
 
 use std::{collections::BTreeMap, sync::Arc};
 
-use primfleet_proto::{CaseResult, Sensors, Side, Status};
+use primfleet_model::{CaseKey, Gate, Origin, Side, Status, rule::{Tally, invocation_time}};
+pub use primfleet_model::{Platform, Policy, Problem, ProblemKind};
+use primfleet_proto::{CaseResult, Sensors};
 use serde::{Deserialize, Serialize};
 
-use crate::rule::invocation_time;
+use crate::FailureLogs;
 
 /// Everything that is known of one run.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -14,6 +16,7 @@ pub struct RunData {
     /// Every case that was meant to be measured, whether or not it was.
     pub cases: Vec<PlannedCase>,
     pub measurements: Vec<Measurement>,
+    pub logs: FailureLogs,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -36,6 +39,8 @@ pub struct RunInfo {
     pub problems: Vec<Problem>,
     /// Remarks for the reader that do not bear on the exit status.
     pub notes: Vec<String>,
+    pub origin: Origin,
+    pub gate: Gate,
 }
 
 /// How the two sides' invocations relate.
@@ -51,14 +56,6 @@ pub enum Pairing {
     Unpaired,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
-pub struct Platform {
-    pub arch: String,
-    pub model: String,
-    /// Empty where the device has no partition mode.
-    pub partition: String,
-}
-
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct PlatformInfo {
@@ -69,44 +66,11 @@ pub struct PlatformInfo {
     /// Hashes. Where they are equal, the run gauges the fleet's noise.
     pub base_artifact: String,
     pub head_artifact: String,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Problem {
-    pub kind: ProblemKind,
-    /// Empty if it concerns the whole run.
-    pub arch: String,
-    pub message: String,
-    /// The end of the output that goes with it.
-    pub log: String,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum ProblemKind {
-    /// The submission cannot be carried out, as when its filter matches nothing.
-    BadInput,
-    HeadDoesNotBuild,
-    BaseDoesNotBuild,
-    /// Cancelled, past its deadline, or without agents.
-    Incomplete,
-}
-
-/// What counts as a change for one case, and how long to look for it.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Policy {
-    /// `unchanged` rules out a change this large.
-    pub resolution: f64,
-    /// A smaller change is never `regressed` or `improved`.
-    pub smallest_effect: f64,
-    /// `None` leaves the cap to the rule.
-    pub max_rounds: Option<u32>,
-}
-
-impl Default for Policy {
-    fn default() -> Self {
-        Policy { resolution: 0.02, smallest_effect: 0.01, max_rounds: None }
-    }
+    /// The host names of the nodes that built them.
+    pub base_builder: String,
+    pub head_builder: String,
+    /// Set if the run's base does not build for this platform, and an ancestor took its place.
+    pub fallback_base: Option<String>,
 }
 
 /// A case on a platform.
@@ -119,6 +83,8 @@ pub struct PlannedCase {
     pub in_base: bool,
     pub in_head: bool,
     pub policy: Policy,
+    /// Its id at base, if a declared rename was followed.
+    pub renamed_from: Option<String>,
 }
 
 /// A case in an invocation.
@@ -131,7 +97,7 @@ pub struct Measurement {
     pub round: u32,
     pub invocation: Arc<InvocationInfo>,
     pub result: CaseResult,
-    /// Why it is no evidence, if it is not: its round was done again.
+    /// Why it is not its round's result, if it is not. Its time is then unused; a failure still counts.
     pub discarded: Option<String>,
 }
 
@@ -146,7 +112,21 @@ pub struct InvocationInfo {
     pub sensors: Sensors,
 }
 
+impl RunInfo {
+    /// A side's commit on the platform with this index.
+    pub fn commit(&self, side: Side, platform: usize) -> &str {
+        match side {
+            Side::Base => self.platforms[platform].fallback_base.as_ref().unwrap_or(&self.base_commit),
+            _ => &self.head_commit,
+        }
+    }
+}
+
 impl RunData {
+    pub fn key(&self, case: usize) -> CaseKey {
+        CaseKey { case: self.cases[case].case.clone(), platform: self.platform_of(case).clone() }
+    }
+
     /// The platform of the case with this index.
     pub fn platform_of(&self, case: usize) -> &Platform {
         &self.info.platforms[self.cases[case].platform].platform
@@ -164,6 +144,10 @@ impl RunData {
 }
 
 impl Measurement {
+    pub fn tally(&self) -> Tally {
+        self.result.tally(self.discarded.is_none())
+    }
+
     /// The [`invocation_time`] of a case that ended well.
     pub fn time_ns(&self) -> Option<f64> {
         invocation_time(&self.result.samples_ns).filter(|_| self.result.status() == Status::Ok)

@@ -1,14 +1,12 @@
 //! Two stored runs as the sides of one.
 
-use std::collections::BTreeMap;
-
-use primfleet_proto::Side;
+use polars::prelude::*;
+use primfleet_model::{Gate, Problem, ProblemKind, Side};
 
 use crate::{
     Error,
-    model::{
-        Measurement, Pairing, PlannedCase, PlatformInfo, Problem, ProblemKind, RunData, RunInfo,
-    },
+    frame::{WELL_FORMED, column, columns},
+    model::{Measurement, Pairing, PlannedCase, PlatformInfo, RunData, RunInfo},
 };
 
 /// The head side of `base` against the head side of `head`, matched by case and platform.
@@ -17,35 +15,66 @@ use crate::{
 /// note. Fails if no platform is left, or if the runs asked for different sizes or seeds.
 pub fn unpaired(base: &RunData, head: &RunData) -> Result<RunData, Error> {
     let mut data = RunData { info: info(&base.info, &head.info)?, ..RunData::default() };
-    let mut known: BTreeMap<(usize, &str), usize> = BTreeMap::new();
-    // Head goes first, so that its order, parameters and policies stand.
-    for (side, run) in [(Side::Head, head), (Side::Base, base)] {
-        let mut places = vec![None; run.cases.len()];
-        for (index, case) in run.cases.iter().enumerate().filter(|(_, case)| case.in_head) {
-            let common = data
-                .info
-                .platforms
-                .iter()
-                .position(|info| info.platform == *run.platform_of(index));
-            let Some(platform) = common else { continue };
-            let place = *known.entry((platform, &case.case)).or_insert_with(|| {
-                data.cases.push(PlannedCase {
-                    platform,
-                    in_base: false,
-                    in_head: side == Side::Head,
-                    ..case.clone()
-                });
-                data.cases.len() - 1
-            });
-            data.cases[place].in_base = side == Side::Base;
-            places[index] = Some(place);
+    let (base_cases, head_cases) = (cases(base, &data.info), cases(head, &data.info));
+    // For each side: where each case of its run is among the new run's.
+    let mut places = [base, head].map(|run| vec![None; run.cases.len()]);
+    for (platform, in_base, in_head) in join(base_cases, head_cases).expect(WELL_FORMED) {
+        // Head's parameters and policy stand.
+        let case = in_head.map(|at| &head.cases[at]).or(in_base.map(|at| &base.cases[at]));
+        for (places, at) in places.iter_mut().zip([in_base, in_head]) {
+            if let Some(at) = at {
+                places[at] = Some(data.cases.len());
+            }
         }
+        data.cases.push(PlannedCase {
+            platform,
+            in_base: in_base.is_some(),
+            in_head: in_head.is_some(),
+            renamed_from: None,
+            ..case.cloned().unwrap_or_default()
+        });
+    }
+    for (side, run, places) in [(Side::Head, head, &places[1]), (Side::Base, base, &places[0])] {
         let own = run.measurements.iter().filter(|m| m.side == Side::Head);
         data.measurements.extend(
             own.filter_map(|m| Some(Measurement { case: places[m.case]?, side, ..m.clone() })),
         );
     }
     Ok(data)
+}
+
+/// The cases of a run's head, on those of its platforms that `common` has.
+fn cases(run: &RunData, common: &RunInfo) -> LazyFrame {
+    let rows: Vec<usize> = (0..run.cases.len()).filter(|&row| run.cases[row].in_head).collect();
+    let platform = |&row: &usize| {
+        let place = common.platforms.iter().position(|info| info.platform == *run.platform_of(row));
+        place.map(|place| place as u32)
+    };
+    let columns = vec![
+        column("case", &rows, |&row| run.cases[row].case.as_str()),
+        column("platform", &rows, platform),
+        column("row", &rows, |&row| row as u32),
+    ];
+    let frame = DataFrame::new(rows.len(), columns).expect(WELL_FORMED);
+    frame.lazy().filter(col("platform").is_not_null())
+}
+
+/// A platform, and a case's index in base's run and in head's.
+type Match = (usize, Option<usize>, Option<usize>);
+
+/// In head's order, and then the cases that only base has.
+fn join(base: LazyFrame, head: LazyFrame) -> PolarsResult<Vec<Match>> {
+    let keys = [col("case"), col("platform")];
+    let either = JoinArgs::new(JoinType::Full)
+        .with_coalesce(JoinCoalesce::CoalesceColumns)
+        .with_suffix(Some("_base".into()));
+    let joined = (head.join(base, keys.clone(), keys, either))
+        .sort(["row", "row_base"], SortMultipleOptions::default().with_nulls_last(true))
+        .collect()?;
+    columns! { joined; u32: platform, row, row_base; }
+    let index = |row: Option<u32>| row.map(|row| row as usize);
+    let rows = platform.into_no_null_iter().zip(row_base.iter().zip(row.iter()));
+    Ok(rows.map(|(platform, (base, head))| (platform as usize, index(base), index(head))).collect())
 }
 
 fn info(base: &RunInfo, head: &RunInfo) -> Result<RunInfo, Error> {
@@ -81,7 +110,7 @@ fn info(base: &RunInfo, head: &RunInfo) -> Result<RunInfo, Error> {
             ));
         }
         platforms
-            .push(PlatformInfo { base_artifact: theirs.head_artifact.clone(), ..ours.clone() });
+            .push(PlatformInfo { base_artifact: theirs.head_artifact.clone(), base_builder: theirs.head_builder.clone(), fallback_base: None, ..ours.clone() });
     }
     if platforms.is_empty() {
         let names = |info: &RunInfo| match info.platforms.len() {
@@ -116,6 +145,7 @@ fn info(base: &RunInfo, head: &RunInfo) -> Result<RunInfo, Error> {
             .chain(problems(head, ProblemKind::HeadDoesNotBuild))
             .collect(),
         notes,
+        gate: Gate::default(),
         ..head.clone()
     })
 }
@@ -137,6 +167,5 @@ fn problems(run: &RunInfo, failed_build: ProblemKind) -> impl Iterator<Item = Pr
 }
 
 fn name(info: &PlatformInfo) -> String {
-    let parts = [&info.platform.arch, &info.platform.model, &info.platform.partition];
-    parts.map(String::as_str).join(" ").trim().into()
+    info.platform.full_name()
 }

@@ -1,29 +1,18 @@
 //! The primfleet coordinator: plans, schedules, stores and serves runs.
 //!
+//! Each of these modules uses only those after it: `cli`, `api`, `slurm`, `workflows`, `engine`,
+//! `error`.
+//!
 //! The `coordinator` binary and its gRPC services are the interface. This library exists for the
 //! binary and the benchmarks, and is not an API to build on.
 
-mod access;
-mod artifacts;
-mod bisect;
+mod api;
 mod cli;
-mod coordinator;
-mod dispatcher;
-mod failures;
-mod finish;
-mod git;
-mod history;
-mod metrics;
-mod nightly;
-mod refusal;
-mod results;
-mod scheduler;
-mod server;
-mod service;
+mod engine;
+mod error;
 mod slurm;
-mod store;
-mod submission;
-mod tune;
-mod web;
+mod workflows;
 
 pub use cli::main;
+#[doc(hidden)]
+pub use engine::{Assembly, scheduler};

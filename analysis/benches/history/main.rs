@@ -4,6 +4,9 @@
 
 mod scale;
 mod steps;
+#[allow(dead_code, reason = "the tests use the rest")]
+#[path = "../../tests/support/synthetic.rs"]
+mod synthetic;
 
 type Result<T> = std::result::Result<T, Box<dyn std::error::Error>>;
 

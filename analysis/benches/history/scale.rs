@@ -2,12 +2,12 @@
 
 use std::{fs, path::Path, process::Command, time::Instant};
 
-use primfleet_analysis::{Analysis, history::Dataset, synthetic::SyntheticRun};
+use primfleet_analysis::{Analysis, history::Dataset};
 use rand::{Rng, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 use rand_distr::StandardNormal;
 
-use crate::Result;
+use crate::{Result, synthetic::SyntheticRun};
 
 fn commit(night: usize) -> String {
     format!("{:016x}{night:024x}", (night as u64 + 1).wrapping_mul(0x9e37_79b9_7f4a_7c15))
@@ -52,7 +52,7 @@ pub fn run(nights: usize, cases: usize) -> Result<()> {
 pub fn read(root: &Path, nights: usize) -> Result<()> {
     let started = Instant::now();
     let order: Vec<String> = (0..=nights).map(commit).collect();
-    let history = Dataset::open(root)?.history("synthetic", &order, None)?;
+    let history = Dataset::open(root)?.history("synthetic", &order, None, &Default::default())?;
     let out = std::env::var_os("PRIMFLEET_OUT").map_or(root.join("out"), Into::into);
     history.write(&out)?;
     let table = history.table();

@@ -1,25 +1,17 @@
 //! Every run of a coordinator as one hive-partitioned parquet dataset:
 //! `suite=NAME/run=ID/{samples,results,verdicts,times}.parquet`.
 
-use std::{
-    collections::{BTreeMap, BTreeSet, HashMap},
-    fs::{self, File},
-    io::ErrorKind,
-    path::{Path, PathBuf},
-};
+use std::{collections::{BTreeMap, BTreeSet, HashMap}, fs, io::ErrorKind, path::{Path, PathBuf}};
 
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use polars::prelude::*;
-use primfleet_proto::Side;
+use primfleet_model::{Renames, Side};
 use rayon::prelude::*;
 use regex::Regex;
 use serde::{Deserialize, Serialize};
 
-use super::{
-    History,
-    series::{Collector, Point, RowKey, usable},
-};
-use crate::{Analysis, Error, FORMAT_VERSION, model::Measurement, parquet::write_frame};
+use super::{History, environment::ASPECTS, series::{self, Environments, Key, Point, usable}};
+use crate::{Analysis, Error, frame::column, model::Measurement, parquet::{self, write_frame}};
 
 /// A row for each case, platform and side: all that history needs of a run.
 const TIMES: &str = "times.parquet";
@@ -27,7 +19,7 @@ const TIMES: &str = "times.parquet";
 const CONTENTS_KEY: &str = "primfleet.times";
 const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.');
 /// Files are decoded this many at a time, which bounds the memory that they take.
-const BATCH: usize = 16;
+const BATCH: usize = 32;
 
 #[derive(Clone, Debug)]
 pub struct Dataset {
@@ -73,7 +65,7 @@ impl Dataset {
             ));
         }
         let path = self.run_dir(&info.suite, &info.run).join(TIMES);
-        let (mut frame, contents) = times(analysis).map_err(parquet_error(&path))?;
+        let (mut frame, contents) = times(analysis).map_err(Error::parquet(&path))?;
         write_frame(&path, &mut frame, &[(CONTENTS_KEY, &serde_json::json!(contents).to_string())])
     }
 
@@ -94,6 +86,7 @@ impl Dataset {
         suite: &str,
         order: &[String],
         filter: Option<&Regex>,
+        renames: &Renames,
     ) -> Result<History, Error> {
         let places: HashMap<&str, u32> = order.iter().map(String::as_str).zip(0..).collect();
         let runs = self.runs(suite)?;
@@ -108,15 +101,16 @@ impl Dataset {
             (commit, side, run.contents.started_unix_ms, &run.path)
         });
 
-        let mut collector = Collector::new(filter);
+        let (mut groups, mut environments) = (BTreeMap::new(), Environments::default());
         for batch in sides.chunks(BATCH) {
-            let frames: Vec<DataFrame> =
-                batch.par_iter().map(|(_, side, run)| run.read(*side)).collect::<Result<_, _>>()?;
-            for (frame, (commit, _, run)) in frames.iter().zip(batch) {
-                collect(&mut collector, frame, suite, *commit).map_err(parquet_error(&run.path))?;
-            }
+            let frames = batch.par_iter().map(|&(commit, side, run)| Ok((commit, run.read(side)?)));
+            let frames: Vec<_> = frames.collect::<Result<_, Error>>()?;
+            add_points(frames, &mut environments, &mut groups)
+                .map_err(Error::parquet(&self.suite_dir(suite)))?;
         }
-        Ok(History::new(suite.to_owned(), order.to_vec(), collector.finish(), Vec::new()))
+        series::follow_renames(&mut groups, renames);
+        groups.retain(|key, _| filter.is_none_or(|filter| filter.is_match(&key.case)));
+        Ok(History::new(suite.to_owned(), order.to_vec(), environments.series(groups), Vec::new()))
     }
 
     fn runs(&self, suite: &str) -> Result<Vec<Stored>, Error> {
@@ -134,72 +128,46 @@ impl Dataset {
 
 impl Stored {
     fn open(path: PathBuf) -> Result<Stored, Error> {
-        let mut reader = reader(&path)?;
-        let metadata = reader.get_metadata().map_err(parquet_error(&path))?.key_value_metadata();
-        let value = |key| metadata.iter().flatten().find(|pair| pair.key == key)?.value.as_deref();
-        let version = value(crate::parquet::VERSION_KEY).and_then(|version| version.parse().ok());
-        if let Some(found) = version.filter(|&found| found > FORMAT_VERSION) {
-            return Err(Error::NewerFormat { path, found });
-        }
-        match value(CONTENTS_KEY).and_then(|json| serde_json::from_str(json).ok()) {
-            Some(contents) => Ok(Stored { path, contents }),
-            None => Err(Error::Input(format!(
-                "{} is not as primfleet wrote it: its metadata lacks {CONTENTS_KEY}",
-                path.display()
-            ))),
-        }
+        let (_, json) = parquet::open(&path, CONTENTS_KEY)?;
+        let contents = serde_json::from_str(&json).map_err(|cause| {
+            Error::Input(format!("{} has a damaged {CONTENTS_KEY}: {cause}", path.display()))
+        })?;
+        Ok(Stored { path, contents })
     }
 
     fn read(&self, side: usize) -> Result<DataFrame, Error> {
         let rows = self.contents.sides.each_ref().map(|(_, rows)| *rows);
-        let reader = reader(&self.path)?.read_parallel(ParallelStrategy::None).set_rechunk(true);
-        reader
+        let wanted = series::KEY_COLUMNS.iter().chain(&ASPECTS).chain(&["time_ns"]);
+        (parquet::open(&self.path, CONTENTS_KEY)?.0)
+            .read_parallel(ParallelStrategy::None)
+            .with_columns(Some(wanted.map(|&name| name.to_owned()).collect()))
             .with_slice(Some((rows[..side].iter().sum(), rows[side])))
             .finish()
-            .map_err(parquet_error(&self.path))
+            .map_err(Error::parquet(&self.path))
     }
 }
 
-fn reader(path: &Path) -> Result<ParquetReader<File>, Error> {
-    File::open(path).map(ParquetReader::new).map_err(|cause| Error::Io { path: path.into(), cause })
-}
-
-fn parquet_error(path: &Path) -> impl Fn(PolarsError) -> Error {
-    move |cause| Error::Parquet { path: path.into(), cause }
-}
-
-fn collect(
-    collector: &mut Collector,
-    frame: &DataFrame,
-    suite: &str,
-    commit: u32,
+/// Each frame comes with the number of its commit. A series keeps its first point at a commit.
+fn add_points(
+    frames: Vec<(u32, DataFrame)>,
+    environments: &mut Environments,
+    groups: &mut BTreeMap<Key, Vec<Point>>,
 ) -> PolarsResult<()> {
-    let texts = |name| -> PolarsResult<Vec<&str>> {
-        Ok(frame.column(name)?.str()?.iter().map(Option::unwrap_or_default).collect())
-    };
-    let (cases, platform) =
-        (texts("case")?, [texts("arch")?, texts("model")?, texts("partition")?]);
-    let environment =
-        [texts("driver")?, texts("toolchain")?, texts("timing_method")?, texts("device")?];
-    let inputs = frame.column("size")?.u64()?.iter().zip(frame.column("seed")?.u32()?.iter());
-    for (row, ((size, seed), time)) in
-        inputs.zip(frame.column("time_ns")?.f64()?.iter()).enumerate()
-    {
-        let key = RowKey {
-            case: cases[row],
-            suite,
-            platform: platform.each_ref().map(|column| column[row]),
-            size,
-            seed,
-        };
-        let (Some(series), Some(time_ns)) = (collector.series(key), time.and_then(usable)) else {
-            continue;
-        };
-        if collector.points[series].last().is_none_or(|last| last.commit != commit) {
-            let environment =
-                collector.environment(environment.each_ref().map(|column| column[row]));
-            collector.points[series].push(Point { commit, time_ns, environment });
+    let mut points = Vec::new();
+    for (commit, frame) in &frames {
+        let texts = ASPECTS.iter().map(|name| Ok(frame.column(name)?.str()?.iter()));
+        let mut texts = texts.collect::<PolarsResult<Vec<_>>>()?;
+        for time in frame.column("time_ns")?.f64()?.iter() {
+            let values = std::array::from_fn(|at| texts[at].next().flatten().unwrap_or_default());
+            let time_ns = time.and_then(usable).unwrap_or(f32::NAN);
+            points.push(Point { commit: *commit, time_ns, environment: environments.number(values) });
         }
+    }
+    let frames: Vec<LazyFrame> = frames.into_iter().map(|(_, frame)| frame.lazy()).collect();
+    series::group(concat(frames, UnionArgs::default())?, &points, groups)?;
+    for points in groups.values_mut() {
+        points.retain(|point| !point.time_ns.is_nan());
+        points.dedup_by_key(|point| point.commit);
     }
     Ok(())
 }
@@ -222,7 +190,11 @@ fn times(analysis: &Analysis) -> PolarsResult<(DataFrame, Contents)> {
     let sides = [(Side::Head, "head", &info.head_commit), (Side::Base, "base", &info.base_commit)];
     let sides = sides.map(|(side, name, commit)| {
         let before = rows.len();
-        for (case, verdict) in analysis.verdicts.iter().enumerate().filter(|_| !commit.is_empty()) {
+        for (case, verdict) in analysis.verdicts.iter().enumerate() {
+            // A file has room for one base, so a platform that fell back to another has none.
+            if commit.is_empty() || info.commit(side, data.cases[case].platform) != commit {
+                continue;
+            }
             let counted =
                 by_case[case].iter().filter(|each| each.side == side && each.discarded.is_none());
             let mut by_device = BTreeMap::<&str, Vec<&Measurement>>::new();
@@ -247,27 +219,24 @@ fn times(analysis: &Analysis) -> PolarsResult<(DataFrame, Contents)> {
         (commit.clone(), rows.len() - before)
     });
 
-    fn column<'a, T>(rows: &'a [Timed], of: impl Fn(&'a Timed) -> T) -> Vec<T> {
-        rows.iter().map(of).collect()
-    }
-    let frame = df! {
-        "run" => column(&rows, |_| info.run.as_str()),
-        "suite" => column(&rows, |_| info.suite.as_str()),
-        "case" => column(&rows, |row| data.cases[row.case].case.as_str()),
-        "arch" => column(&rows, |row| data.platform_of(row.case).arch.as_str()),
-        "model" => column(&rows, |row| data.platform_of(row.case).model.as_str()),
-        "partition" => column(&rows, |row| data.platform_of(row.case).partition.as_str()),
-        "size" => column(&rows, |row| info.size.or(Some(row.typical.result.size).filter(|&size| size > 0))),
-        "seed" => column(&rows, |_| info.seed),
-        "commit" => column(&rows, |row| row.commit),
-        "side" => column(&rows, |row| row.side),
-        "time_ns" => column(&rows, |row| row.time_ns),
-        "invocations" => column(&rows, |row| row.invocations),
-        "driver" => column(&rows, |row| row.typical.invocation.driver.as_str()),
-        "toolchain" => column(&rows, |row| info.platforms[data.cases[row.case].platform].toolchain.as_str()),
-        "timing_method" => column(&rows, |row| row.typical.result.method.as_str()),
-        "device" => column(&rows, |row| row.typical.invocation.device.as_str()),
-        "started_unix_ms" => column(&rows, |_| info.started_unix_ms),
-    }?;
-    Ok((frame, Contents { started_unix_ms: info.started_unix_ms, sides }))
+    let columns = vec![
+        column("run", &rows, |_| info.run.as_str()),
+        column("suite", &rows, |_| info.suite.as_str()),
+        column("case", &rows, |row| data.cases[row.case].case.as_str()),
+        column("arch", &rows, |row| data.platform_of(row.case).arch.as_str()),
+        column("model", &rows, |row| data.platform_of(row.case).model.as_str()),
+        column("partition", &rows, |row| data.platform_of(row.case).partition.as_str()),
+        column("size", &rows, |row| info.size.or(Some(row.typical.result.size).filter(|&size| size > 0))),
+        column("seed", &rows, |_| info.seed),
+        column("commit", &rows, |row| row.commit),
+        column("side", &rows, |row| row.side),
+        column("time_ns", &rows, |row| row.time_ns),
+        column("invocations", &rows, |row| row.invocations),
+        column("driver", &rows, |row| row.typical.invocation.driver.as_str()),
+        column("toolchain", &rows, |row| info.platforms[data.cases[row.case].platform].toolchain.as_str()),
+        column("timing_method", &rows, |row| row.typical.result.method.as_str()),
+        column("device", &rows, |row| row.typical.invocation.device.as_str()),
+        column("started_unix_ms", &rows, |_| info.started_unix_ms),
+    ];
+    Ok((DataFrame::new(rows.len(), columns)?, Contents { started_unix_ms: info.started_unix_ms, sides }))
 }

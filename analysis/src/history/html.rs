@@ -4,14 +4,14 @@ use std::collections::BTreeMap;
 
 use base64::{Engine, engine::general_purpose::STANDARD};
 use maud::html;
+use primfleet_model::format::{short_commit};
 use rayon::prelude::*;
 use serde::Serialize;
 
 use super::{History, output::causes};
 use crate::{
     page::{self, rounded},
-    words::short_commit,
-};
+    };
 
 #[derive(Serialize)]
 struct Data<'a> {

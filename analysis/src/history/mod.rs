@@ -13,7 +13,8 @@ use std::{collections::BTreeSet, path::Path};
 
 pub use dataset::Dataset;
 
-use crate::{Error, words};
+use primfleet_model::format::{self};
+use crate::{Error, };
 use events::{Drift, Event};
 use series::Series;
 
@@ -99,8 +100,8 @@ fn labels(series: &[Series]) -> Vec<String> {
             };
             let parts = [
                 Some(key.suite.clone()).filter(|_| differs(|a, b| a.suite == b.suite)),
-                Some(words::platform_label(&key.platform, &platforms)),
-                key.size.filter(|_| differs(|a, b| a.size == b.size)).map(words::size),
+                Some(key.platform.label(platforms.iter().copied())),
+                key.size.filter(|_| differs(|a, b| a.size == b.size)).map(format::size),
                 key.seed
                     .filter(|_| differs(|a, b| a.seed == b.seed))
                     .map(|seed| format!("seed {seed}")),

@@ -3,6 +3,7 @@
 use std::{collections::BTreeSet, path::Path};
 
 use polars::prelude::*;
+use primfleet_model::format::{change_range, count, list, number, one_line, percent, short_commit};
 use serde_json::{Value, json};
 
 use super::{
@@ -11,11 +12,9 @@ use super::{
     events::{Event, Step},
 };
 use crate::{
-    Error, FORMAT_VERSION, page,
+    Error, FORMAT_VERSION,
     parquet::write_frame,
-    text::{one_line, percent},
-    words::{change_range, count, list, number, short_commit},
-};
+    };
 
 /// The terminal gets the largest events and drifts, and the largest steps of each event.
 const EVENTS: usize = 30;
@@ -29,7 +28,7 @@ impl History {
         let mut frame =
             self.changepoints().map_err(|cause| Error::Parquet { path: path.clone(), cause })?;
         write_frame(&path, &mut frame, &[])?;
-        page::save(&dir.join("history.html"), &self.html())
+        crate::files::replace(&dir.join("history.html"), self.html().as_bytes())
     }
 
     fn changepoints(&self) -> PolarsResult<DataFrame> {

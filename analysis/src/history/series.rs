@@ -1,12 +1,16 @@
-//! Gathers measurements into series.
+//! Groups measurements into series.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 
+use polars::prelude::*;
+use primfleet_model::{Platform, Renames};
 use rayon::prelude::*;
-use regex::Regex;
 
 use super::environment::{self, Change, Environment};
-use crate::model::Platform;
+use crate::frame::columns;
+
+/// The columns that make a [`Key`].
+pub const KEY_COLUMNS: [&str; 7] = ["case", "suite", "arch", "model", "partition", "size", "seed"];
 
 /// Times pool only where all of this is equal.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -14,17 +18,6 @@ pub struct Key {
     pub case: String,
     pub suite: String,
     pub platform: Platform,
-    pub size: Option<u64>,
-    pub seed: Option<u32>,
-}
-
-/// A [`Key`] as it lies in a row.
-#[derive(Clone, Copy)]
-pub struct RowKey<'a> {
-    pub case: &'a str,
-    pub suite: &'a str,
-    /// Architecture, model and partition.
-    pub platform: [&'a str; 3],
     pub size: Option<u64>,
     pub seed: Option<u32>,
 }
@@ -38,83 +31,89 @@ pub struct Series {
     pub changes: Vec<Change>,
 }
 
+#[derive(Clone, Copy)]
 pub struct Point {
     pub commit: u32,
     pub time_ns: f32,
-    /// As [`Collector::environment`] numbers them.
+    /// As [`Environments::number`] gave it.
     pub environment: u32,
 }
 
-#[derive(Default)]
-pub struct Collector<'a> {
-    filter: Option<&'a Regex>,
-    /// Each case's series; `None` for a case that the filter rejects.
-    by_case: HashMap<String, Option<Vec<usize>>>,
-    keys: Vec<Key>,
-    /// Each series' points, which must be in the order of their commits by the end.
-    pub points: Vec<Vec<Point>>,
-    environments: Vec<Environment>,
-    environment_numbers: HashMap<Environment, u32>,
-    last_environment: u32,
+/// Groups the rows of `frame` by [`KEY_COLUMNS`], and appends each row's value to its key's, in order.
+/// A history is grouped a batch of rows at a time, which bounds the memory that its text takes.
+pub fn group<T: Copy>(
+    frame: LazyFrame,
+    values: &[T],
+    groups: &mut BTreeMap<Key, Vec<T>>,
+) -> PolarsResult<()> {
+    let mut grouped =
+        frame.with_row_index("rows", None).group_by(KEY_COLUMNS.map(col)).agg([col("rows")]).collect()?;
+    grouped.rechunk_mut();
+    columns! { grouped;
+        str: case, suite, arch, model, partition;
+        u64: size;
+        u32: seed;
+        list: rows;
+    }
+    for (at, rows) in rows.amortized_iter().flatten().enumerate() {
+        let [case, suite, arch, model, partition] = [case, suite, arch, model, partition]
+            .map(|column| column.get(at).unwrap_or_default().to_owned());
+        let platform = Platform { arch, model, partition };
+        let key = Key { case, suite, platform, size: size.get(at), seed: seed.get(at) };
+        let rows = rows.as_ref().idx()?.into_no_null_iter();
+        groups.entry(key).or_default().extend(rows.map(|row| values[row as usize]));
+    }
+    Ok(())
 }
 
-impl<'a> Collector<'a> {
-    pub fn new(filter: Option<&'a Regex>) -> Self {
-        Collector { filter, ..Collector::default() }
-    }
-
-    /// The number of a row's series, unless the filter rejects its case.
-    pub fn series(&mut self, row: RowKey) -> Option<usize> {
-        let siblings = match self.by_case.get_mut(row.case) {
-            Some(known) => known,
-            None => {
-                let wanted = self.filter.is_none_or(|filter| filter.is_match(row.case));
-                self.by_case.entry(row.case.to_owned()).or_insert(wanted.then(Vec::new))
-            }
-        };
-        let siblings = siblings.as_mut()?;
-        let is_it = |&series: &usize| {
-            let Key { suite, platform: Platform { arch, model, partition }, size, seed, .. } =
-                &self.keys[series];
-            [arch, model, partition] == row.platform
-                && (suite.as_str(), *size, *seed) == (row.suite, row.size, row.seed)
-        };
-        if let Some(series) = siblings.iter().copied().find(is_it) {
-            return Some(series);
-        }
-        let [arch, model, partition] = row.platform.map(str::to_owned);
-        let (case, suite) = (row.case.to_owned(), row.suite.to_owned());
-        siblings.push(self.keys.len());
-        self.keys.push(Key {
-            case,
-            suite,
-            platform: Platform { arch, model, partition },
-            size: row.size,
-            seed: row.seed,
+/// Continues each series under its case's later id, where that has a series which starts as it ends.
+/// Two cases that were measured side by side are never joined.
+pub fn follow_renames(groups: &mut BTreeMap<Key, Vec<Point>>, renames: &Renames) {
+    let mut newest_first: Vec<(u32, Key)> = (groups.iter())
+        .filter_map(|(key, points)| Some((points.last()?.commit, key.clone())))
+        .collect();
+    newest_first.sort_by(|a, b| b.cmp(a));
+    for (last, key) in newest_first {
+        let later = renames.later_ids(&key.case).into_iter().map(|case| Key { case, ..key.clone() });
+        let mut later = later.filter(|later| {
+            groups.get(later).and_then(|points| points.first()).is_some_and(|first| first.commit >= last)
         });
-        self.points.push(Vec::new());
-        Some(self.keys.len() - 1)
+        if let Some(later) = later.next() {
+            let mut points = groups.remove(&key).unwrap_or_default();
+            let joined = groups.entry(later).or_default();
+            points.append(joined);
+            points.dedup_by_key(|point| point.commit);
+            *joined = points;
+        }
     }
+}
 
+/// Numbers the distinct environments, so that a point holds no text.
+#[derive(Default)]
+pub struct Environments {
+    all: Vec<Environment>,
+    numbers: HashMap<Environment, u32>,
+    last: u32,
+}
+
+impl Environments {
     /// The values are in the order of [`environment::ASPECTS`].
-    pub fn environment(&mut self, values: [&str; 4]) -> u32 {
-        if self.environments.get(self.last_environment as usize).is_none_or(|last| *last != values)
-        {
-            let entry = self.environment_numbers.entry(values.map(str::to_owned));
-            self.last_environment = *entry.or_insert_with_key(|new| {
-                self.environments.push(new.clone());
-                self.environments.len() as u32 - 1
+    pub fn number(&mut self, values: [&str; 4]) -> u32 {
+        if self.all.get(self.last as usize).is_none_or(|last| *last != values) {
+            self.last = *self.numbers.entry(values.map(str::to_owned)).or_insert_with_key(|new| {
+                self.all.push(new.clone());
+                self.all.len() as u32 - 1
             });
         }
-        self.last_environment
+        self.last
     }
 
-    pub fn finish(self) -> Vec<Series> {
-        let each =
-            self.keys.into_par_iter().zip(self.points).filter(|(_, points)| !points.is_empty());
+    /// Each group's points must be one for each commit, in order.
+    pub fn series(&self, groups: BTreeMap<Key, Vec<Point>>) -> Vec<Series> {
+        let each = groups.into_par_iter().filter(|(_, points)| !points.is_empty());
         let series = each.map(|(key, points)| {
             let environments: Vec<_> =
-                points.iter().map(|point| &self.environments[point.environment as usize]).collect();
+                points.iter().map(|point| &self.all[point.environment as usize]).collect();
             Series {
                 key,
                 commits: points.iter().map(|point| point.commit).collect(),

@@ -1,116 +1,130 @@
-//! From a run's measurements to its verdicts: statuses first, then the rule for cases with times.
+//! From a run's measurements to its verdicts: the rule, its reasons in words, and then the gate.
 
+mod pairing;
 mod reason;
+mod remarks;
+mod run_notes;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 
-use primfleet_proto::{Side, Status};
+use primfleet_model::{
+    FailOn, ProblemKind, Side, Status,
+    rule::{self, Basis, CaseRounds, Health, Pair, Round, Timing, TimingMethods, fixed},
+    stats::median,
+};
 
 use crate::{
     Verdict, VerdictRow,
-    model::{Measurement, Pairing, PlannedCase, RunData},
-    rule::{
-        self, Basis, Evidence, Finding, Pair,
-        estimate::{invocation_spread, median},
-        fixed,
-    },
+    model::{Measurement, Pairing, PlannedCase, RunData, RunInfo},
 };
 
-pub(crate) fn verdicts(data: &RunData) -> Vec<VerdictRow> {
-    let by_case = data.measurements_by_case();
-    let cases: Vec<Case> = (data.cases.iter().zip(&by_case))
-        .map(|(planned, measurements)| Case::new(planned, measurements))
-        .collect();
-    let mut rows: Vec<VerdictRow> = cases
-        .iter()
-        .enumerate()
-        .map(|(index, case)| case.blank_row(index, data.info.pairing))
-        .collect();
+/// Returns a row for each case, and adds what they show of the whole run to `data`.
+pub(crate) fn judge(data: &mut RunData) -> Vec<VerdictRow> {
+    let mut rows = verdicts(data);
+    let mut gate = data.info.gate.clone();
+    // A run that was cut short leaves cases in doubt through no fault of the commit.
+    if data.info.problems.iter().any(|problem| problem.kind == ProblemKind::Incomplete) {
+        gate.fail_on.retain(|&verdict| verdict != FailOn::Inconclusive);
+    }
+    let unmatched_waivers = gate.apply(data.cases.iter().map(|case| &*case.case).zip(&mut rows));
 
-    let mut timed: BTreeMap<usize, Vec<usize>> = BTreeMap::new();
-    for (index, (case, row)) in cases.iter().zip(&mut rows).enumerate() {
-        match case.settled_without_times(data) {
-            Some((verdict, reason)) => (row.verdict, row.reason) = (verdict, reason),
-            None => timed.entry(case.planned.platform).or_default().push(index),
-        }
+    let mut notes = run_notes::likely_renames(data);
+    notes.extend(run_notes::library_change(data));
+    if !rows.is_empty() {
+        notes.extend(unmatched_waivers);
     }
-    for (platform, indices) in timed {
-        let timed: Vec<&Case> = indices.iter().map(|&index| &cases[index]).collect();
-        let findings = findings(&timed, data.info.pairing, share(data, platform));
-        for (index, finding) in indices.into_iter().zip(findings) {
-            cases[index].apply(finding, data.info.pairing, &mut rows[index]);
-        }
+    notes.retain(|note| !data.info.notes.contains(note));
+    data.info.notes.extend(notes);
+    data.info.problems.extend(run_notes::unmeasured_archs(data, &rows));
+
+    let failing = rows.iter().filter(|row| row.fails_run).map(|row| &*data.cases[row.case].case);
+    data.logs.keep_most_urgent(&failing.collect::<HashSet<_>>());
+    rows
+}
+
+fn verdicts(data: &RunData) -> Vec<VerdictRow> {
+    let (by_case, rounds) = (data.measurements_by_case(), pairing::rounds(data));
+    let mut by_platform: BTreeMap<usize, Vec<Case>> = BTreeMap::new();
+    for (index, (measurements, rounds)) in by_case.iter().zip(&rounds).enumerate() {
+        let case = Case::new(index, &data.cases[index], measurements, rounds);
+        by_platform.entry(case.planned.platform).or_default().push(case);
     }
-    for (case, row) in cases.iter().zip(&mut rows) {
-        row.reason.extend(
-            reason::remarks(case, data.info.pairing)
-                .into_iter()
-                .map(|remark| format!("; {remark}")),
-        );
+    let mut rows = Vec::with_capacity(data.cases.len());
+    for (platform, cases) in by_platform {
+        let assessed = assess(&cases, data.info.pairing, share(&data.info, platform));
+        let each = cases.iter().zip(assessed);
+        rows.extend(each.map(|(case, (health, timing))| case.row(health, timing, &data.info)));
     }
+    rows.sort_by_key(|row| row.case);
     rows
 }
 
 /// A platform that was given no share of the false-alarm budget has an equal one.
-fn share(data: &RunData, platform: usize) -> f64 {
-    let platforms = &data.info.platforms;
-    let given = platforms.get(platform).map(|info| info.share).filter(|&share| share > 0.0);
-    given.unwrap_or(1.0 / platforms.len().max(1) as f64)
+fn share(info: &RunInfo, platform: usize) -> f64 {
+    let given = info.platforms.get(platform).map(|info| info.share).filter(|&share| share > 0.0);
+    given.unwrap_or(1.0 / info.platforms.len().max(1) as f64)
 }
 
-fn findings(cases: &[&Case], pairing: Pairing, share: f64) -> Vec<Finding> {
-    let test = |case: &Case| fixed::Test {
-        policy: case.planned.policy,
-        level: rule::FALSE_ALARMS * share / cases.len() as f64,
-        spread: median(case.counted().filter_map(|m| invocation_spread(&m.result.samples_ns))),
-    };
-    match pairing {
-        Pairing::Adaptive => {
-            let evidence = cases
-                .iter()
-                .map(|case| Evidence { policy: case.planned.policy, rounds: &case.pairs });
-            rule::decide(&evidence.collect::<Vec<_>>(), share)
-        }
-        // The two sides' files may hold a case in no common round.
-        Pairing::Files => (cases.iter())
-            .map(|case| match case.pairs.len() {
-                0 => test(case).unpaired(&case.base.times, &case.head.times),
-                _ => test(case).paired(&case.pairs),
-            })
-            .collect(),
-        Pairing::Unpaired => cases
-            .iter()
-            .map(|case| test(case).unpaired(&case.base.times, &case.head.times))
-            .collect(),
+fn assess(cases: &[Case], pairing: Pairing, share: f64) -> Vec<(Health, Option<Timing>)> {
+    let rounds: Vec<CaseRounds> = cases.iter().map(|case| case.rounds).collect();
+    if pairing == Pairing::Adaptive {
+        let assessments = rule::assess(&rounds, share).into_iter();
+        return assessments.map(|each| (each.health, each.timing)).collect();
     }
+    let healths = rule::health_of_fixed(&rounds, share);
+    let is_timed = |case: &Case, health: Health| {
+        health == Health::Works && case.rounds.comparable && reason::no_times(case).is_none()
+    };
+    let timed = cases.iter().zip(&healths).filter(|(case, health)| is_timed(case, **health)).count();
+    let compare = |case: &Case| {
+        let spreads = case.counted().filter_map(|m| rule::invocation_spread(&m.result.samples_ns));
+        let level = rule::FALSE_ALARMS * share / timed as f64;
+        let test = fixed::Test { policy: case.planned.policy, level, spread: median(spreads) };
+        // The two sides' files may hold a case in no common round.
+        if pairing == Pairing::Files && !case.pairs.is_empty() {
+            test.paired(&case.pairs)
+        } else {
+            test.unpaired(&case.base.times, &case.head.times)
+        }
+    };
+    let each = cases.iter().zip(healths);
+    each.map(|(case, health)| (health, is_timed(case, health).then(|| compare(case)))).collect()
 }
 
-/// One case's measurements, sorted out.
+/// One case's measurements, by side and by round.
 struct Case<'a> {
+    index: usize,
     planned: &'a PlannedCase,
-    base: Invocations<'a>,
-    head: Invocations<'a>,
-    /// The rounds that have a time on both sides, in order.
+    rounds: CaseRounds<'a>,
+    base: SideResults<'a>,
+    head: SideResults<'a>,
     pairs: Vec<Pair>,
-    discarded: Vec<&'a Measurement>,
 }
 
-/// One side's invocations that count.
-#[derive(Default)]
-struct Invocations<'a> {
+struct SideResults<'a> {
+    /// In round order, with those that do not count.
     all: Vec<&'a Measurement>,
     times: Vec<f64>,
+    failures: u32,
 }
 
-impl<'a> Invocations<'a> {
-    fn failure(&self) -> Option<&'a Measurement> {
-        self.all.iter().copied().find(|m| m.result.status().is_broken())
+impl<'a> SideResults<'a> {
+    fn counted(&self) -> impl Iterator<Item = &'a Measurement> {
+        self.all.iter().copied().filter(|each| each.discarded.is_none())
     }
 
-    /// The refusal, if the side never ran the case.
-    fn unsupported(&self) -> Option<&'a Measurement> {
-        let refused = |m: &&Measurement| m.result.status() == Status::Unsupported;
-        self.all.iter().copied().find(refused).filter(|_| self.times.is_empty())
+    fn first_with(&self, status: Status) -> Option<&'a Measurement> {
+        self.all.iter().copied().find(|each| each.result.status() == status)
+    }
+
+    /// The failure to tell of: wrong output if there was any, or else the first that counts.
+    fn failure(&self) -> Option<&'a Measurement> {
+        if self.failures == 0 {
+            return None;
+        }
+        let failed = |each: &&Measurement| each.tally().failures > 0;
+        let any = || self.all.iter().copied().find(failed);
+        self.first_with(Status::Wrong).or_else(|| self.counted().find(failed)).or_else(any)
     }
 
     fn time(&self) -> Option<f64> {
@@ -119,110 +133,78 @@ impl<'a> Invocations<'a> {
 }
 
 impl<'a> Case<'a> {
-    fn new(planned: &'a PlannedCase, measurements: &[&'a Measurement]) -> Case<'a> {
-        let (mut base, mut head) = (Invocations::default(), Invocations::default());
-        let (mut pairs, mut discarded) = (Vec::new(), Vec::new());
-        for round in measurements.chunk_by(|a, b| a.round == b.round) {
-            let before = (base.times.len(), head.times.len());
-            for &measurement in round {
-                let side = if measurement.side == Side::Base { &mut base } else { &mut head };
-                if measurement.discarded.is_some() {
-                    discarded.push(measurement);
-                } else {
-                    side.all.push(measurement);
-                    side.times.extend(measurement.time_ns());
-                }
-            }
-            if let (base @ [_, ..], head @ [_, ..]) =
-                (&base.times[before.0..], &head.times[before.1..])
-            {
-                let (base_ns, head_ns) =
-                    (median(base.iter().copied()), median(head.iter().copied()));
-                pairs.push(Pair { base_ns, head_ns });
-            }
+    fn new(
+        index: usize,
+        planned: &'a PlannedCase,
+        measurements: &[&'a Measurement],
+        rounds: &'a [Round],
+    ) -> Case<'a> {
+        let [base, head] = Side::BOTH.map(|side| SideResults {
+            all: measurements.iter().copied().filter(|each| each.side == side).collect(),
+            times: rounds.iter().filter_map(|round| round.side(side).time_ns).collect(),
+            failures: rounds.iter().map(|round| round.side(side).failures).sum(),
+        });
+        let mut methods = TimingMethods::default();
+        for each in base.counted().chain(head.counted()) {
+            methods.add(each.result.status(), &each.result.method, each.result.size);
         }
-        Case { planned, base, head, pairs, discarded }
+        let PlannedCase { policy, in_base, in_head, .. } = *planned;
+        let rounds = CaseRounds { policy, in_base, in_head, comparable: methods.agree(), rounds };
+        Case { index, planned, pairs: rounds.pairs(), rounds, base, head }
     }
 
     fn counted(&self) -> impl Iterator<Item = &'a Measurement> {
-        self.base.all.iter().chain(&self.head.all).copied()
+        self.base.counted().chain(self.head.counted())
     }
 
-    fn blank_row(&self, case: usize, pairing: Pairing) -> VerdictRow {
-        let (base, head) = (&self.base, &self.head);
-        let rounds = match pairing {
-            _ if base.times.is_empty() || head.times.is_empty() => {
-                base.all.len().max(head.all.len())
-            }
-            Pairing::Unpaired => base.times.len().min(head.times.len()),
-            _ if self.pairs.is_empty() => base.times.len().min(head.times.len()),
-            _ => self.pairs.len(),
-        };
-        let (base_ns, head_ns) = (base.time(), head.time());
-        VerdictRow {
-            case,
-            verdict: Verdict::Inconclusive,
-            reason: String::new(),
+    fn row(&self, health: Health, timing: Option<Timing>, info: &RunInfo) -> VerdictRow {
+        let (base_ns, head_ns) = (self.base.time(), self.head.time());
+        let (verdict, reason) = reason::of_health(self, health, info);
+        let mut row = VerdictRow {
+            case: self.index,
+            verdict,
+            reason,
             change: base_ns.zip(head_ns).map(|(base, head)| head / base - 1.0),
-            change_low: None,
-            change_high: None,
             base_ns,
             head_ns,
-            rounds: rounds as u32,
-            broken_in_base: base.failure().is_some(),
+            rounds: self.rounds_that_count(info.pairing) as u32,
+            broken_in_base: self.base.failures > 0 && base_ns.is_none() && health != Health::Broke,
+            base_failures: self.base.failures,
+            head_failures: self.head.failures,
+            ..VerdictRow::default()
+        };
+        if let Some(timing) = timing
+            && base_ns.is_some()
+            && head_ns.is_some()
+        {
+            self.apply(timing, info.pairing, &mut row);
         }
+        for remark in remarks::of(self, &row, info.pairing) {
+            row.reason += &format!("; {remark}");
+        }
+        row
     }
 
-    /// The verdict of a case whose times cannot be compared, or need not be.
-    fn settled_without_times(&self, data: &RunData) -> Option<(Verdict, String)> {
+    fn rounds_that_count(&self, pairing: Pairing) -> usize {
         let (base, head) = (&self.base, &self.head);
-        if !self.planned.in_head {
-            return Some((Verdict::Removed, "only base has this case".into()));
+        if base.times.is_empty() || head.times.is_empty() {
+            base.counted().count().max(head.counted().count())
+        } else if pairing == Pairing::Unpaired || self.pairs.is_empty() {
+            base.times.len().min(head.times.len())
+        } else {
+            self.pairs.len()
         }
-        if let Some(failure) = head.failure() {
-            let context = match base.failure() {
-                Some(_) => " (broken at base too)",
-                None if self.planned.in_base => "",
-                None => " (base does not have this case)",
-            };
-            return Some((Verdict::Broken, reason::status(failure, context)));
-        }
-        if let Some(refusal) = head.unsupported() {
-            let context = if base.times.is_empty() { "" } else { " (base runs it)" };
-            return Some((Verdict::Unsupported, reason::status(refusal, context)));
-        }
-        if !self.planned.in_base {
-            let has_base =
-                !data.info.base_commit.is_empty() || data.info.pairing != Pairing::Adaptive;
-            let reason = if has_base {
-                "only head has this case"
-            } else {
-                "there is no base to compare with"
-            };
-            return Some((Verdict::New, reason.into()));
-        }
-        if !head.all.is_empty() {
-            if let Some(failure) = base.failure() {
-                return Some((Verdict::Fixed, reason::status(failure, "")));
-            }
-            if let Some(refusal) = base.unsupported() {
-                return Some((Verdict::New, reason::status(refusal, "")));
-            }
-        }
-        reason::no_times(self)
-            .or_else(|| reason::incomparable(self))
-            .map(|why| (Verdict::Inconclusive, why))
     }
 
-    fn apply(&self, finding: Finding, pairing: Pairing, row: &mut VerdictRow) {
-        row.verdict = finding.verdict;
-        row.reason = reason::timed(&finding, self, pairing, row.rounds);
-        row.change = finding.change;
-        (row.change_low, row.change_high) = finding.interval.unzip();
-        // Coin flips are proof against a disturbed device. The other tests are not.
-        if matches!(finding.verdict, Verdict::Regressed | Verdict::Improved)
-            && finding.basis != Basis::Coin
-            && let Some(doubt) = reason::disturbance(self)
+    fn apply(&self, timing: Timing, pairing: Pairing, row: &mut VerdictRow) {
+        row.verdict = timing.verdict;
+        row.reason = reason::timed(&timing, self, pairing, row.rounds);
+        row.change = timing.change;
+        (row.change_low, row.change_high) = timing.interval.unzip();
+        // The sign-flip test holds on a disturbed device. The other tests do not.
+        if matches!(timing.verdict, Verdict::Regressed | Verdict::Improved)
+            && timing.basis != Basis::SignFlip
+            && let Some(doubt) = remarks::disturbance(self)
         {
             row.verdict = Verdict::Inconclusive;
             row.reason = doubt;

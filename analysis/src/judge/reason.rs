@@ -2,62 +2,84 @@
 
 use std::collections::BTreeSet;
 
-use primfleet_proto::{Side, Status};
+use primfleet_model::{
+    Status,
+    format::{count, percent, shortened, threshold},
+    rule::{Basis, Health, Timing, fixed},
+};
 
-use super::{Case, Invocations};
+use super::{Case, SideResults};
 use crate::{
     Verdict,
-    model::{Measurement, Pairing},
-    rule::{Basis, Finding, fixed},
-    text::{counted, one_line, percent, threshold},
+    model::{Measurement, Pairing, RunInfo},
 };
 
 /// A message's full text is in the results.
 const MESSAGE_CHARS: usize = 300;
+
+/// The verdict and reason of a case, unless its times are compared.
+pub(super) fn of_health(case: &Case, health: Health, info: &RunInfo) -> (Verdict, String) {
+    let (base, head) = (&case.base, &case.head);
+    let told = |measurement: Option<&Measurement>, context: &str| {
+        measurement.map(|measurement| status(measurement, context)).unwrap_or_default()
+    };
+    let skip = |side: &SideResults, context: &str| told(side.first_with(Status::Unsupported), context);
+    match health {
+        Health::Removed => (Verdict::Removed, "only base has this case".into()),
+        Health::Broke if case.planned.in_base => (Verdict::Broken, told(head.failure(), "")),
+        Health::Broke => (Verdict::Broken, told(head.failure(), " (base does not have this case)")),
+        Health::BrokenOnBothSides => (Verdict::Broken, told(head.failure(), " (broken at base too)")),
+        Health::SkippedAtHead => (Verdict::Unsupported, skip(head, " (base runs it)")),
+        Health::Skipped => (Verdict::Unsupported, skip(head, "")),
+        Health::Fixed => (Verdict::Fixed, told(base.failure(), "")),
+        Health::New if case.planned.in_base => (Verdict::New, skip(base, "")),
+        Health::New if info.base_commit.is_empty() && info.pairing == Pairing::Adaptive => {
+            (Verdict::New, "there is no base to compare with".into())
+        }
+        Health::New => (Verdict::New, "only head has this case".into()),
+        Health::Unconfirmed => {
+            let seen = head.failure().or(head.first_with(Status::Unsupported));
+            let context = " (the run ended before that was confirmed)";
+            (Verdict::Inconclusive, told(seen, context))
+        }
+        Health::Works => {
+            (Verdict::Inconclusive, no_times(case).or_else(|| incomparable(case)).unwrap_or_default())
+        }
+    }
+}
 
 /// `crashed at head: signal 11`.
 pub(super) fn status(measurement: &Measurement, context: &str) -> String {
     let what = match measurement.result.status() {
         Status::Wrong => "wrong output",
         Status::Unspecified => "no status",
+        Status::Ok => "no positive, finite time",
         status => status.name(),
     };
     let message = brief(&measurement.result.message);
     let colon = if message.is_empty() { "" } else { ": " };
-    format!("{what} at {}{context}{colon}{message}", side_name(measurement.side))
+    format!("{what} at {}{context}{colon}{message}", measurement.side.name())
 }
 
-fn brief(message: &str) -> String {
-    match message.char_indices().nth(MESSAGE_CHARS) {
-        Some((end, _)) => format!("{}...", one_line(&message[..end])),
-        None => one_line(message),
-    }
-}
-
-fn side_name(side: Side) -> &'static str {
-    if side == Side::Base { "base" } else { "head" }
+pub(super) fn brief(message: &str) -> String {
+    shortened(message, MESSAGE_CHARS)
 }
 
 pub(super) fn no_times(case: &Case) -> Option<String> {
     let sides = [("head", &case.head), ("base", &case.base)];
-    let (name, side) = sides.into_iter().find(|(_, side)| side.times.is_empty())?;
-    Some(match (side.all.len(), case.counted().count()) {
-        (_, 0) => "not measured: run it again".into(),
-        (0, _) => format!("not measured at {name}: run it again"),
-        _ => format!("{name} ran but reported no positive, finite time: check the benchmark"),
+    let (name, _) = sides.into_iter().find(|(_, side)| side.times.is_empty())?;
+    Some(match case.counted().count() {
+        0 => "not measured: run it again".into(),
+        _ => format!("not measured at {name}: run it again"),
     })
 }
 
-pub(super) fn incomparable(case: &Case) -> Option<String> {
+fn incomparable(case: &Case) -> Option<String> {
     let method = |m: &Measurement| match m.result.method.as_str() {
         "" => Some("unstated".into()),
         method => Some(format!("`{}`", brief(method))),
     };
     let size = |m: &Measurement| (m.result.size > 0).then(|| format!("{} bytes", m.result.size));
-    let first = &case.counted().next()?.result;
-    if case.counted().all(|m| m.result.method == first.method && m.result.size == first.size) {
-        return None;
-    }
     let methods = difference(case, method).map(|sides| {
         format!(
             "the timing method differs ({sides}): compare with a base that is timed in the same way"
@@ -70,11 +92,10 @@ pub(super) fn incomparable(case: &Case) -> Option<String> {
 
 /// `A at base, B at head`, if the timed invocations that state a value do not all state the same.
 fn difference(case: &Case, value: impl Fn(&Measurement) -> Option<String>) -> Option<String> {
-    let values = |side: &Invocations| -> BTreeSet<String> {
-        side.all
-            .iter()
+    let values = |side: &SideResults| -> BTreeSet<String> {
+        side.counted()
             .filter(|m| m.result.status() == Status::Ok)
-            .filter_map(|m| value(m))
+            .filter_map(&value)
             .collect()
     };
     let (base, head) = (values(&case.base), values(&case.head));
@@ -86,28 +107,7 @@ fn difference(case: &Case, value: impl Fn(&Measurement) -> Option<String>) -> Op
         .then(|| format!("{} at base, {} at head", list(&base), list(&head)))
 }
 
-/// Why a change that no coin flips vouch for may be the node's doing.
-pub(super) fn disturbance(case: &Case) -> Option<String> {
-    let (base, head) = (case.base.time()?, case.head.time()?);
-    let seems = if head > base { "seems slower" } else { "seems faster" };
-    let drivers = |side: &Invocations| -> BTreeSet<String> {
-        let named = side.all.iter().map(|m| brief(&m.invocation.driver));
-        named.filter(|driver| !driver.is_empty()).collect()
-    };
-    let (base, head) = (drivers(&case.base), drivers(&case.head));
-    if let (true, Some(base), Some(head)) = (base.is_disjoint(&head), base.first(), head.first()) {
-        return Some(format!(
-            "{seems}, but the sides were not paired and the driver changed from {base} to {head}: \
-             submit the two commits as one run"
-        ));
-    }
-    let disturbed = rounds_where(case.counted(), is_shared).len() + throttled(case).both > 0;
-    disturbed.then(|| {
-        format!("{seems}, but on a disturbed device: run it again, or with a higher max_rounds")
-    })
-}
-
-pub(super) fn timed(finding: &Finding, case: &Case, pairing: Pairing, rounds: u32) -> String {
+pub(super) fn timed(timing: &Timing, case: &Case, pairing: Pairing, rounds: u32) -> String {
     let policy = case.planned.policy;
     let paired =
         pairing == Pairing::Adaptive || pairing == Pairing::Files && !case.pairs.is_empty();
@@ -115,23 +115,23 @@ pub(super) fn timed(finding: &Finding, case: &Case, pairing: Pairing, rounds: u3
         _ if !paired => {
             format!(
                 "{} and {} at head",
-                counted(case.base.times.len(), "base invocation"),
+                count(case.base.times.len(), "base invocation"),
                 case.head.times.len()
             )
         }
         Pairing::Files if rounds == 1 => "one file a side".into(),
-        _ => counted(rounds as usize, "round"),
+        _ => count(rounds as usize, "round"),
     };
-    let (Some(change), Some((low, high))) = (finding.change, finding.interval) else {
-        let advice = if finding.finished { "raise max_rounds" } else { "run it again" };
+    let (Some(change), Some((low, high))) = (timing.change, timing.interval) else {
+        let advice = if timing.finished { "raise max_rounds" } else { "run it again" };
         return format!("only {evidence}, too few to tell a change from noise: {advice}");
     };
     let size =
         format!("{:.1}% {}", 100.0 * change.abs(), if change > 0.0 { "slower" } else { "faster" });
     let resolution = threshold(policy.resolution);
-    let mut reason = match finding.verdict {
+    let mut reason = match timing.verdict {
         Verdict::Regressed | Verdict::Improved => format!("{size} in {evidence}"),
-        Verdict::Unchanged if finding.suspect => {
+        Verdict::Unchanged if timing.suspect => {
             format!("a change of {resolution} is ruled out by {evidence}, though it may be {size}")
         }
         Verdict::Unchanged => format!("a change of {resolution} is ruled out by {evidence}"),
@@ -140,7 +140,7 @@ pub(super) fn timed(finding: &Finding, case: &Case, pairing: Pairing, rounds: u3
              a lower smallest_effect, or a higher resolution, would settle it"
         ),
         _ => {
-            let doubt = if finding.suspect {
+            let doubt = if timing.suspect {
                 format!("seems {size} in {evidence}, which is not significant over the whole run")
             } else if high < policy.resolution {
                 format!(
@@ -149,10 +149,10 @@ pub(super) fn timed(finding: &Finding, case: &Case, pairing: Pairing, rounds: u3
             } else {
                 format!("anything from {} to {} fits {evidence}", percent(low), percent(high))
             };
-            format!("{doubt}: {}", advice(finding, pairing, paired, low.abs().max(high)))
+            format!("{doubt}: {}", advice(timing, pairing, paired, low.abs().max(high)))
         }
     };
-    if finding.basis == Basis::Allowance {
+    if timing.basis == Basis::Allowance {
         reason += &format!(
             "; the noise between processes is unknown, so an allowance of {} beyond the samples' spread stands in for it",
             threshold(fixed::ALLOWANCE)
@@ -162,7 +162,7 @@ pub(super) fn timed(finding: &Finding, case: &Case, pairing: Pairing, rounds: u3
             "; a change must exceed an allowance of {} for drift",
             threshold(fixed::DRIFT)
         );
-    } else if finding.basis == Basis::Student && pairing == Pairing::Adaptive && finding.suspect {
+    } else if timing.basis == Basis::Student && pairing == Pairing::Adaptive && timing.suspect {
         reason += "; judged by Student's t, as max_rounds is too low for the exact test";
     }
     if !paired {
@@ -171,16 +171,16 @@ pub(super) fn timed(finding: &Finding, case: &Case, pairing: Pairing, rounds: u3
     reason
 }
 
-fn advice(finding: &Finding, pairing: Pairing, paired: bool, reach: f64) -> String {
+fn advice(timing: &Timing, pairing: Pairing, paired: bool, reach: f64) -> String {
     let coarser = format!("a resolution of {}", threshold((reach * 100.0).floor() / 100.0 + 0.01));
-    match (pairing, finding.rounds_to_settle) {
+    match (pairing, timing.rounds_to_settle) {
         _ if !paired => "submit the two commits as one run to settle it".into(),
-        _ if !finding.finished => "the run ended first, so run it again".into(),
-        _ if finding.basis == Basis::Allowance => {
+        _ if !timing.finished => "the run ended first, so run it again".into(),
+        _ if timing.basis == Basis::Allowance => {
             "give five or more files a side to settle it".into()
         }
         (Pairing::Files, Some(rounds)) => format!("about {rounds} files a side would settle it"),
-        (_, Some(rounds)) if finding.suspect => {
+        (_, Some(rounds)) if timing.suspect => {
             format!("a run of this case alone, or max_rounds of about {rounds}, would settle it")
         }
         (_, Some(rounds)) => format!("max_rounds of about {rounds}, or {coarser}, would settle it"),
@@ -188,64 +188,3 @@ fn advice(finding: &Finding, pairing: Pairing, paired: bool, reach: f64) -> Stri
     }
 }
 
-fn is_shared(measurement: &Measurement) -> bool {
-    measurement.invocation.sensors.other_users.is_some_and(|users| users > 0)
-}
-
-fn rounds_where<'a>(
-    measurements: impl IntoIterator<Item = &'a Measurement>,
-    test: impl Fn(&Measurement) -> bool,
-) -> BTreeSet<u32> {
-    measurements.into_iter().filter(|m| test(m)).map(|m| m.round).collect()
-}
-
-/// Numbers of rounds.
-struct Throttled {
-    only_base: usize,
-    only_head: usize,
-    both: usize,
-}
-
-fn throttled(case: &Case) -> Throttled {
-    let rounds = |side: &Invocations| {
-        rounds_where(side.all.iter().copied(), |m| m.invocation.sensors.throttled == Some(true))
-    };
-    let (base, head) = (rounds(&case.base), rounds(&case.head));
-    let both = base.intersection(&head).count();
-    Throttled { only_base: base.len() - both, only_head: head.len() - both, both }
-}
-
-/// What else a reader should know, whatever the verdict.
-pub(super) fn remarks(case: &Case, pairing: Pairing) -> Vec<String> {
-    let Throttled { only_base, only_head, both } = throttled(case);
-    let conditions = [
-        ("only head was throttled", only_head),
-        ("only base was throttled", only_base),
-        ("both sides were throttled", both),
-        ("the device was shared", rounds_where(case.counted(), is_shared).len()),
-    ];
-    let mut remarks: Vec<String> = (conditions.into_iter().filter(|(_, rounds)| *rounds > 0))
-        .map(|(what, rounds)| format!("{what} in {}", counted(rounds, "round")))
-        .collect();
-
-    let alone = (case.base.times.len() + case.head.times.len()) - 2 * case.pairs.len();
-    if pairing == Pairing::Files && !case.pairs.is_empty() && alone > 0 {
-        remarks
-            .push(format!("the test leaves out {} with no partner", counted(alone, "invocation")));
-    }
-
-    let passed_since = |m: &Measurement| {
-        let side = if m.side == Side::Base { &case.base } else { &case.head };
-        !side.all.is_empty() && side.failure().is_none()
-    };
-    if let Some(failure) =
-        case.discarded.iter().find(|m| m.result.status().is_broken() && passed_since(m))
-    {
-        remarks.push(format!("a failure did not repeat ({})", status(failure, "")));
-    }
-    if !case.discarded.is_empty() {
-        let redone = rounds_where(case.discarded.iter().copied(), |_| true).len();
-        remarks.push(format!("{} done again", counted(redone, "round")));
-    }
-    remarks
-}

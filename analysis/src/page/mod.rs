@@ -1,11 +1,7 @@
 //! What the run's report and the history page share: one file that needs nothing else.
 
-use std::{fs, path::Path};
-
 use maud::{DOCTYPE, Markup, PreEscaped, html};
 use serde::Serialize;
-
-use crate::Error;
 
 /// The reports' style sheet, on which the coordinator's pages build.
 pub const STYLE: &str = include_str!("style.css");
@@ -45,11 +41,4 @@ pub fn rounded(value: f64) -> f64 {
     let exponent = 4 - value.abs().log10().floor() as i32;
     let scale = 10f64.powi(exponent.abs());
     if exponent < 0 { (value / scale).round() * scale } else { (value * scale).round() / scale }
-}
-
-/// Replaces a file in one step, since it may be served while it is written.
-pub fn save(path: &Path, text: &str) -> Result<(), Error> {
-    let partial = path.with_added_extension("partial");
-    let saved = fs::write(&partial, text).and_then(|()| fs::rename(&partial, path));
-    saved.map_err(|cause| Error::Io { path: path.to_owned(), cause })
 }

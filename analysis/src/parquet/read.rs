@@ -1,21 +1,15 @@
 //! An analysis from its columns.
 
-use std::{
-    collections::{BTreeMap, HashMap},
-    fs::File,
-    path::{Path, PathBuf},
-    sync::Arc,
-};
+use std::{collections::{BTreeMap, HashMap}, path::{Path, PathBuf}, sync::Arc};
 
-use polars::prelude::{DataFrame, ParquetReader, PolarsError, PolarsResult, SerReader};
+use polars::prelude::{DataFrame, PolarsError, PolarsResult, SerReader};
 use primfleet_proto::{CaseResult, Sensors, Side, Status};
 
-use super::{
-    FORMAT_VERSION, GROUP_RESULTS, RESULTS, RUN_KEY, SAMPLES, VERDICTS, VERSION_KEY, io_error,
-    parquet_error,
-};
+use super::{GROUP_RESULTS, RUN_KEY};
 use crate::{
-    Analysis, Error, Verdict, VerdictRow,
+    Analysis, Error, FailureLogs, Verdict, VerdictRow,
+    files::{RESULTS, SAMPLES, VERDICTS},
+    frame::columns,
     model::{InvocationInfo, Measurement, PlannedCase, Policy, RunData, RunInfo},
 };
 
@@ -30,16 +24,25 @@ impl Analysis {
     pub fn read_results(dir: &Path) -> Result<Analysis, Error> {
         read(dir, false)
     }
+
+    /// Reads the verdicts and the logs of failures, and no measurement.
+    pub fn read_verdicts(dir: &Path) -> Result<Analysis, Error> {
+        without_measurements(dir, &Stored::open(dir.join(VERDICTS), None, None)?)
+    }
+}
+
+fn without_measurements(dir: &Path, verdict_file: &Stored) -> Result<Analysis, Error> {
+    let info: RunInfo = serde_json::from_str(&verdict_file.run).map_err(|cause| {
+        Error::parquet(&verdict_file.path)(damaged(format!("{RUN_KEY}: {cause}")))
+    })?;
+    let cases = verdict_file.parse(|frame| cases(frame, info.platforms.len()))?;
+    let data = RunData { info, cases, measurements: Vec::new(), logs: FailureLogs::read(dir)? };
+    Ok(Analysis { data, verdicts: verdict_file.parse(verdicts)? })
 }
 
 fn read(dir: &Path, with_samples: bool) -> Result<Analysis, Error> {
     let verdict_file = Stored::open(dir.join(VERDICTS), None, None)?;
-    let info: RunInfo = serde_json::from_str(&verdict_file.run).map_err(|cause| {
-        parquet_error(&verdict_file.path)(damaged(format!("{RUN_KEY}: {cause}")))
-    })?;
-    let cases = verdict_file.parse(|frame| cases(frame, info.platforms.len()))?;
-    let rows = verdict_file.parse(verdicts)?;
-
+    let mut analysis = without_measurements(dir, &verdict_file)?;
     let open_beside = |name, columns, slice| {
         let file = Stored::open(dir.join(name), columns, slice)?;
         if file.run != verdict_file.run {
@@ -51,7 +54,7 @@ fn read(dir: &Path, with_samples: bool) -> Result<Analysis, Error> {
     let (mut measurements, mut seen) = (Vec::new(), HashMap::new());
     loop {
         let group = open_beside(RESULTS, None, Some((measurements.len(), GROUP_RESULTS)))?;
-        measurements.extend(group.parse(|frame| results(frame, &cases, &mut seen))?);
+        measurements.extend(group.parse(|frame| results(frame, &analysis.data.cases, &mut seen))?);
         if measurements.len() >= group.rows || group.frame.height() == 0 {
             break;
         }
@@ -60,7 +63,16 @@ fn read(dir: &Path, with_samples: bool) -> Result<Analysis, Error> {
         open_beside(SAMPLES, Some(&["result_row", "time_ns"]), None)?
             .parse(|frame| fill_samples(frame, &mut measurements))?;
     }
-    Ok(Analysis { data: RunData { info, cases, measurements }, verdicts: rows })
+    if verdict_file.frame.column("head_failures").is_err() {
+        for measurement in &measurements {
+            let row = &mut analysis.verdicts[measurement.case];
+            let is_base = measurement.side == Side::Base;
+            let failures = if is_base { &mut row.base_failures } else { &mut row.head_failures };
+            *failures += measurement.tally().failures;
+        }
+    }
+    analysis.data.measurements = measurements;
+    Ok(analysis)
 }
 
 struct Stored {
@@ -78,32 +90,20 @@ impl Stored {
         columns: Option<&[&str]>,
         slice: Option<(usize, usize)>,
     ) -> Result<Stored, Error> {
-        let mut reader = ParquetReader::new(File::open(&path).map_err(io_error(&path))?);
-        let metadata = reader.get_metadata().map_err(parquet_error(&path))?.key_value_metadata();
-        let value = |key| metadata.iter().flatten().find(|pair| pair.key == key)?.value.clone();
-        let version = value(VERSION_KEY).and_then(|version| version.parse().ok());
-        if let Some(found) = version.filter(|&found| found > FORMAT_VERSION) {
-            return Err(Error::NewerFormat { path, found });
-        }
-        let (Some(_), Some(run)) = (version, value(RUN_KEY)) else {
-            return Err(Error::Input(format!(
-                "{} is not as primfleet wrote it: its metadata lacks {VERSION_KEY} or {RUN_KEY}",
-                path.display()
-            )));
-        };
+        let (mut reader, run) = super::open(&path, RUN_KEY)?;
         let columns = columns.map(|names| names.iter().map(|&name| name.into()).collect());
-        let rows = reader.num_rows().map_err(parquet_error(&path))?;
+        let rows = reader.num_rows().map_err(Error::parquet(&path))?;
         let frame = reader
             .with_slice(slice)
             .with_columns(columns)
             .set_rechunk(true)
             .finish()
-            .map_err(parquet_error(&path))?;
+            .map_err(Error::parquet(&path))?;
         Ok(Stored { path, run, rows, frame })
     }
 
     fn parse<T>(&self, parse: impl FnOnce(&DataFrame) -> PolarsResult<T>) -> Result<T, Error> {
-        parse(&self.frame).map_err(parquet_error(&self.path))
+        parse(&self.frame).map_err(Error::parquet(&self.path))
     }
 }
 
@@ -111,11 +111,11 @@ fn damaged(message: String) -> PolarsError {
     PolarsError::ComputeError(message.into())
 }
 
-/// Binds each name to the frame's column of that name, which must have the given type.
-macro_rules! columns {
-    ($frame:expr; $($kind:ident: $($name:ident),+;)+) => {
-        $($(let $name = $frame.column(stringify!($name))?.$kind()?;)+)+
-    };
+/// As `columns!`, for those that the files of earlier releases lack.
+macro_rules! added_columns {
+    ($frame:expr; $($kind:ident: $($name:ident),+;)+) => {$($(
+        let $name = $frame.column(stringify!($name)).ok().map(|it| it.$kind()).transpose()?;
+    )+)+};
 }
 
 fn text(value: Option<&str>) -> String {
@@ -139,6 +139,7 @@ fn cases(frame: &DataFrame, platforms: usize) -> PolarsResult<Vec<PlannedCase>> 
         f64: resolution, smallest_effect;
         bool: in_base, in_head;
     }
+    added_columns! { frame; str: renamed_from; }
     let planned = |row| {
         Ok(PlannedCase {
             case: text(case.get(row)),
@@ -151,6 +152,7 @@ fn cases(frame: &DataFrame, platforms: usize) -> PolarsResult<Vec<PlannedCase>> 
                 smallest_effect: smallest_effect.get(row).unwrap_or_default(),
                 max_rounds: max_rounds.get(row),
             },
+            renamed_from: renamed_from.and_then(|column| column.get(row)).map(String::from),
         })
     };
     (0..frame.height()).map(planned).collect()
@@ -163,9 +165,14 @@ fn verdicts(frame: &DataFrame) -> PolarsResult<Vec<VerdictRow>> {
         f64: change, change_low, change_high, base_ns, head_ns;
         bool: broken_in_base;
     }
+    added_columns! { frame;
+        str: waiver;
+        u32: base_failures, head_failures;
+        bool: fails_run, muted;
+    }
     let stored = |row| {
         let name = verdict.get(row).unwrap_or_default();
-        Ok(VerdictRow {
+        let mut stored = VerdictRow {
             case: row,
             verdict: Verdict::from_name(name)
                 .ok_or_else(|| damaged(format!("unknown verdict `{name}`")))?,
@@ -177,7 +184,14 @@ fn verdicts(frame: &DataFrame) -> PolarsResult<Vec<VerdictRow>> {
             head_ns: head_ns.get(row),
             rounds: rounds.get(row).unwrap_or_default(),
             broken_in_base: broken_in_base.get(row).unwrap_or_default(),
-        })
+            fails_run: false,
+            base_failures: base_failures.and_then(|column| column.get(row)).unwrap_or_default(),
+            head_failures: head_failures.and_then(|column| column.get(row)).unwrap_or_default(),
+            waiver: waiver.and_then(|column| column.get(row)).map(String::from),
+            muted: muted.and_then(|column| column.get(row)).unwrap_or_default(),
+        };
+        stored.fails_run = fails_run.and_then(|column| column.get(row)).unwrap_or(stored.is_worse());
+        Ok(stored)
     };
     (0..frame.height()).map(stored).collect()
 }
@@ -231,7 +245,7 @@ fn results(
     let measurement = |(row, invocation)| {
         let case = index("verdict_row", verdict_row.get(row), cases.len())?;
         let name = status.get(row).unwrap_or_default();
-        let status = Status::from_str_name(&format!("STATUS_{}", name.to_ascii_uppercase()));
+        let status = name.parse::<Status>().ok();
         let result = CaseResult {
             case: cases[case].case.clone(),
             status: status.ok_or_else(|| damaged(format!("unknown status `{name}`")))?.into(),

@@ -10,14 +10,16 @@ use std::{
 };
 
 use polars::prelude::{
-    Column, DataFrame, IdxCa, IdxSize, NamedFrom, PolarsResult, Series, StatisticsOptions,
+    Column, DataFrame, IdxCa, IdxSize, PolarsResult, StatisticsOptions,
 };
-use primfleet_proto::Side;
+use primfleet_model::Side;
 use serde_json::json;
 
-use super::{GROUP_RESULTS, RESULTS, RUN_KEY, SAMPLES, Staged, VERDICTS, Writer, parquet_error};
+use super::{GROUP_RESULTS, RUN_KEY, Writer, draft};
 use crate::{
     Analysis, Error,
+    files::{Draft, RESULTS, SAMPLES, VERDICTS},
+    frame::column,
     model::{InvocationInfo, Measurement, RunData},
 };
 
@@ -45,30 +47,31 @@ const PARAMETER_COLUMNS: usize = 200;
 
 impl Analysis {
     /// Writes `samples.parquet`, `results.parquet` and `verdicts.parquet`, making `dir` if need be.
-    /// No file is replaced until all three are on disk.
+    /// None is replaced until all three are on disk. The logs of failures go beside them.
     pub fn write_parquet(&self, dir: &Path) -> Result<(), Error> {
         let data = &self.data;
         let run = json!(data.info).to_string();
         let metadata = [(RUN_KEY, run.as_str())];
-        let cases = case_frame(data).map_err(parquet_error(dir))?;
-        let mut verdicts = self.verdict_frame(&cases).map_err(parquet_error(dir))?;
+        let cases = case_frame(data).map_err(Error::parquet(dir))?;
+        let mut verdicts = self.verdict_frame(&cases).map_err(Error::parquet(dir))?;
         let files = [
-            Staged::write(&dir.join(SAMPLES), &metadata, |writer| {
+            draft(&dir.join(SAMPLES), &metadata, |writer| {
                 write_samples(data, &cases, writer)
             })?,
-            Staged::write(&dir.join(RESULTS), &metadata, |writer| {
+            draft(&dir.join(RESULTS), &metadata, |writer| {
                 write_results(data, &cases, writer)
             })?,
-            Staged::write(&dir.join(VERDICTS), &metadata, |writer| writer.finish(&mut verdicts))?,
+            draft(&dir.join(VERDICTS), &metadata, |writer| writer.finish(&mut verdicts))?,
         ];
-        files.into_iter().try_for_each(Staged::publish)
+        files.into_iter().try_for_each(Draft::publish)?;
+        data.logs.write(dir)
     }
 
     fn verdict_frame(&self, cases: &DataFrame) -> PolarsResult<DataFrame> {
         let (info, rows) = (&self.data.info, &self.verdicts);
         let planned = &self.data.cases;
         cases.hstack(&[
-            column("base_commit", rows, |_| info.base_commit.as_str()),
+            column("base_commit", planned, |case| info.commit(Side::Base, case.platform)),
             column("head_commit", rows, |_| info.head_commit.as_str()),
             column("verdict", rows, |row| row.verdict.name()),
             column("reason", rows, |row| row.reason.as_str()),
@@ -85,19 +88,14 @@ impl Analysis {
             column("smallest_effect", planned, |case| case.policy.smallest_effect),
             column("max_rounds", planned, |case| case.policy.max_rounds),
             column("platform_index", planned, |case| case.platform as u32),
+            column("fails_run", rows, |row| row.fails_run),
+            column("base_failures", rows, |row| row.base_failures),
+            column("head_failures", rows, |row| row.head_failures),
+            column("waiver", rows, |row| row.waiver.as_deref()),
+            column("muted", rows, |row| row.muted),
+            column("renamed_from", planned, |case| case.renamed_from.as_deref()),
         ])
     }
-}
-
-fn column<'a, Row, Value, Kind: ?Sized>(
-    name: &str,
-    rows: &'a [Row],
-    value: impl FnMut(&'a Row) -> Value,
-) -> Column
-where
-    Series: NamedFrom<Vec<Value>, Kind>,
-{
-    Column::new(name.into(), rows.iter().map(value).collect::<Vec<_>>())
 }
 
 fn indices(indices: Vec<IdxSize>) -> IdxCa {
@@ -150,13 +148,10 @@ impl<'a> ResultFrames<'a> {
         let case_rows = indices(rows.iter().map(|m| m.case as IdxSize).collect());
         let timed: Vec<(&Measurement, Option<f64>)> =
             rows.iter().map(|m| (m, m.time_ns())).collect();
-        let is_base = |m: &Measurement| m.side == Side::Base;
         let mut frame = cases.take(&case_rows)?.hstack(&[
             column("device", rows, |m| m.invocation.device.as_str()),
-            column("commit", rows, |m| {
-                if is_base(m) { &info.base_commit } else { &info.head_commit }.as_str()
-            }),
-            column("side", rows, |m| if is_base(m) { "base" } else { "head" }),
+            column("commit", rows, |m| info.commit(m.side, data.cases[m.case].platform)),
+            column("side", rows, |m| m.side.name()),
             column("round", rows, |m| m.round),
             column("discarded", rows, |m| m.discarded.as_deref()),
             column("status", rows, |m| m.result.status().name()),

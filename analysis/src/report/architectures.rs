@@ -3,10 +3,11 @@
 use std::collections::BTreeMap;
 
 use polars::prelude::*;
-use primfleet_proto::Side;
+use primfleet_model::Side;
 
+use primfleet_model::format::{self};
 use super::{traits, view::Row};
-use crate::words;
+use crate::{frame::{WELL_FORMED, column, columns}, };
 
 /// A case is unusually slow if it takes this much longer than its family would suggest,
 const UNUSUAL_FACTOR: f64 = 1.25;
@@ -51,7 +52,7 @@ impl Architectures {
             Ok((summaries(&timed, platforms)?, unusual(&timed)?))
         };
         let (summaries, unusual) =
-            compare().expect("the frame has every column that is asked of it");
+            compare().expect(WELL_FORMED);
         Architectures { speeds, summaries, unusual }
     }
 }
@@ -81,95 +82,74 @@ fn speed(row: &Row) -> Speed {
 
 /// The rows that have a time at head.
 fn frame(rows: &[Row], speeds: &[Speed]) -> PolarsResult<DataFrame> {
-    fn column<T>(timed: &[usize], of: impl Fn(usize) -> T) -> Vec<T> {
-        timed.iter().copied().map(of).collect()
-    }
     let timed: Vec<usize> = (0..rows.len()).filter(|&row| speeds[row].time_ns.is_some()).collect();
-    df! {
-        "row" => column(&timed, |row| row as u32),
-        "case" => column(&timed, |row| rows[row].id()),
-        "size" => column(&timed, |row| rows[row].timed(Side::Head).next().map(|each| each.result.size)),
-        "family" => column(&timed, |row| words::family(rows[row].id())),
-        // Of several types the last is taken, which makes it the value's and not the key's.
-        "type" => column(&timed, |row| traits::types(rows[row].case).last().map_or("", |(_, name)| name)),
-        "platform" => column(&timed, |row| rows[row].case.platform as u32),
-        "time" => column(&timed, |row| speeds[row].time_ns),
-        "bytes" => column(&timed, |row| speeds[row].bytes_per_second),
-        "items" => column(&timed, |row| speeds[row].items_per_second),
-        "share" => column(&timed, |row| speeds[row].share),
-    }
-}
-
-/// The medians of `columns`, named `COLUMN_median`, for each value of `keys`.
-#[expect(deprecated, reason = "its successor is the lazy engine, which takes minutes to compile")]
-fn medians(frame: &DataFrame, keys: &[&str], columns: &[&str]) -> PolarsResult<DataFrame> {
-    frame.group_by_stable(keys.iter().copied())?.select(columns.iter().copied()).median()
+    // Of several types the last is taken, which makes it the value's and not the key's.
+    let last_type = |row: usize| traits::types(rows[row].case).last().map(|(_, name)| name);
+    let columns = vec![
+        column("row", &timed, |&row| row as u32),
+        column("case", &timed, |&row| rows[row].id()),
+        column("size", &timed, |&row| rows[row].timed(Side::Head).next().map(|each| each.result.size)),
+        column("family", &timed, |&row| format::family(rows[row].id())),
+        column("types", &timed, |&row| last_type(row).unwrap_or("")),
+        column("platform", &timed, |&row| rows[row].case.platform as u32),
+        column("time", &timed, |&row| speeds[row].time_ns),
+        column("bytes", &timed, |&row| speeds[row].bytes_per_second),
+        column("items", &timed, |&row| speeds[row].items_per_second),
+        column("share", &timed, |&row| speeds[row].share),
+    ];
+    DataFrame::new(timed.len(), columns)
 }
 
 fn summaries(timed: &DataFrame, platforms: usize) -> PolarsResult<Vec<Summary>> {
-    let mut table = BTreeMap::<(String, String), Vec<Speed>>::new();
-    for keys in [&["family", "platform"][..], &["family", "platform", "type"]] {
-        let medians = medians(timed, keys, &["time", "bytes", "items", "share"])?;
-        for at in 0..medians.height() {
-            let text = |name| medians.column(name).ok()?.str().ok()?.get(at);
-            let figure = |name| medians.column(name).ok()?.f64().ok()?.get(at);
-            if text("type") == Some("") {
-                continue;
-            }
-            let key =
-                (text("family").unwrap_or("").to_owned(), text("type").unwrap_or("").to_owned());
-            let platform = medians.column("platform")?.u32()?.get(at).unwrap_or(0) as usize;
-            table.entry(key).or_insert_with(|| vec![Speed::default(); platforms])[platform] =
-                Speed {
-                    time_ns: figure("time_median"),
-                    bytes_per_second: figure("bytes_median"),
-                    items_per_second: figure("items_median"),
-                    share: figure("share_median"),
-                };
-        }
+    let by_type = timed.clone().lazy().filter(col("types").neq(lit("")));
+    let whole_families = timed.clone().lazy().with_column(lit("").alias("types"));
+    let medians = concat([whole_families, by_type], UnionArgs::default())?
+        .group_by([col("family"), col("types"), col("platform")])
+        .agg(["time", "bytes", "items", "share"].map(|figure| col(figure).median()))
+        .collect()?;
+
+    columns! { medians;
+        str: family, types;
+        u32: platform;
+        f64: time, bytes, items, share;
     }
-    Ok(table
-        .into_iter()
-        .map(|((family, types), speeds)| Summary { family, types, speeds })
-        .collect())
+    let mut table = BTreeMap::<[&str; 2], Vec<Speed>>::new();
+    for (at, platform) in platform.into_no_null_iter().enumerate() {
+        let key = [family, types].map(|column| column.get(at).unwrap_or_default());
+        table.entry(key).or_insert_with(|| vec![Speed::default(); platforms])[platform as usize] = Speed {
+            time_ns: time.get(at),
+            bytes_per_second: bytes.get(at),
+            items_per_second: items.get(at),
+            share: share.get(at),
+        };
+    }
+    let summary = |([family, types], speeds): ([&str; 2], _)| Summary {
+        family: family.into(),
+        types: types.into(),
+        speeds,
+    };
+    Ok(table.into_iter().map(summary).collect())
 }
 
 /// Compares each case with itself on every other platform, less the ratio usual for its family
 /// between those two. It is unusual if it stands out against most of the other platforms.
 fn unusual(timed: &DataFrame) -> PolarsResult<Vec<(usize, f64)>> {
-    let others = timed.select(["case", "size", "platform", "time"])?;
-    let pairs = timed.inner_join(&others, ["case", "size"], ["case", "size"])?;
-    let mut pairs =
-        pairs.filter(&pairs.column("platform")?.not_equal(pairs.column("platform_right")?)?)?;
-    if pairs.height() == 0 {
-        return Ok(Vec::new());
-    }
-    let ratio =
-        (pairs.column("time")?.f64()? / pairs.column("time_right")?.f64()?).apply_values(f64::ln);
-    pairs.with_column(ratio.with_name("ratio".into()).into_column())?;
-
-    let mut excesses = BTreeMap::<usize, Vec<f64>>::new();
-    for peers in pairs.partition_by(["family", "platform", "platform_right"], true)? {
-        let ratio = peers.column("ratio")?.f64()?;
-        let excess = ratio - ratio.median().unwrap_or(0.0);
-        let deviation = excess.apply_values(f64::abs).median().unwrap_or(0.0);
-        let bar = UNUSUAL_FACTOR.ln().max(UNUSUAL_DEVIATIONS * deviation);
-        for (row, excess) in
-            peers.column("row")?.u32()?.into_no_null_iter().zip(excess.into_no_null_iter())
-        {
-            excesses.entry(row as usize).or_default().push(if excess >= bar {
-                excess
-            } else {
-                0.0
-            });
-        }
-    }
-    let lower_median = |(row, mut excesses): (usize, Vec<f64>)| {
-        excesses.sort_by(f64::total_cmp);
-        (row, excesses[(excesses.len() - 1) / 2].exp())
-    };
-    let mut unusual: Vec<_> =
-        excesses.into_iter().map(lower_median).filter(|(_, factor)| *factor > 1.0).collect();
-    unusual.sort_by(|a, b| b.1.total_cmp(&a.1));
-    Ok(unusual)
+    let (timed, keys) = (timed.clone().lazy(), [col("case"), col("size")]);
+    let peers = [col("family"), col("platform"), col("platform_right")];
+    let log_ratio = (col("time") / col("time_right")).log(lit(std::f64::consts::E));
+    let deviation = col("excess").abs().median().over(peers.clone())?;
+    let stands_out = (col("excess").gt_eq(lit(UNUSUAL_FACTOR.ln())))
+        .and(col("excess").gt_eq(lit(UNUSUAL_DEVIATIONS) * deviation));
+    let unusual = (timed.clone().join(timed, keys.clone(), keys, JoinType::Inner.into()))
+        .filter(col("platform").neq(col("platform_right")))
+        .with_column((log_ratio.clone() - log_ratio.median().over(peers)?).alias("excess"))
+        .with_column(when(stands_out).then(col("excess")).otherwise(lit(0.0)).alias("excess"))
+        .group_by([col("row")])
+        .agg([col("excess").quantile(lit(0.5), QuantileMethod::Lower)])
+        .filter(col("excess").gt(lit(0.0)))
+        .sort(["excess", "row"], SortMultipleOptions::default().with_order_descending_multi([true, false]))
+        .collect()?;
+    columns! { unusual; u32: row; f64: excess; }
+    let each = row.into_no_null_iter().zip(excess.into_no_null_iter());
+    Ok(each.map(|(row, excess)| (row as usize, excess.exp())).collect())
 }

@@ -2,12 +2,10 @@
 
 use std::collections::BTreeSet;
 
-use super::view::{Row, View};
-use crate::{
-    Verdict,
-    model::{Pairing, Problem, ProblemKind},
-    words::{count, list, number},
-};
+use primfleet_model::{ExitStatus, ProblemKind, format::{count, list, number}};
+
+use super::view::View;
+use crate::{Verdict, VerdictRow, model::Pairing};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Answer {
@@ -35,51 +33,75 @@ impl Headline {
     }
 }
 
+/// It follows the exit status, and says what that leaves out.
 fn answer(view: &View) -> (Answer, String) {
     let has = |kind| view.info.problems.iter().any(|problem| problem.kind == kind);
-    let unknown = |why: &str| (Answer::Unknown, format!("No answer: {why}"));
-    let broke = view.rows.iter().filter(|row| row.verdict.fails_run()).count()
-        - view.count(Verdict::Regressed);
-    let faults = [
-        has(ProblemKind::HeadDoesNotBuild).then(|| "head does not build".to_owned()),
-        (broke > 0).then(|| format!("{} broke", count(broke, "case"))),
-        Some(view.count(Verdict::Regressed))
-            .filter(|&n| n > 0)
-            .map(|n| format!("{} regressed", count(n, "case"))),
-    ];
-    let faults: Vec<String> = faults.into_iter().flatten().collect();
-    let decided = [Verdict::Unchanged, Verdict::Improved]
-        .map(|verdict| view.count(verdict))
-        .iter()
-        .sum::<usize>();
-    let in_doubt = view.count(Verdict::Inconclusive);
-    // A night's commits are merged already.
-    let [fail, pass] =
-        if view.nightly { ["Failed", "Passed"] } else { ["Do not merge", "Safe to merge"] };
+    let why = match view.analysis.exit_status() {
+        ExitStatus::Passed => return passed(view),
+        ExitStatus::Failed => return (Answer::Fail, failed(view)),
+        ExitStatus::BadInput => "the run could not be carried out",
+        _ if has(ProblemKind::HeadDoesNotBuild) => "neither base nor head builds",
+        _ if has(ProblemKind::BaseDoesNotBuild) => "base does not build",
+        _ if has(ProblemKind::Incomplete) => "the run is incomplete",
+        _ => "nothing could be measured",
+    };
+    (Answer::Unknown, format!("No answer: {why}"))
+}
 
-    if has(ProblemKind::BadInput) {
-        unknown("the run could not be carried out")
-    } else if !faults.is_empty() {
-        (Answer::Fail, format!("{fail}: {}", list(&faults, "and")))
-    } else if has(ProblemKind::BaseDoesNotBuild) {
-        unknown("base does not build")
-    } else if has(ProblemKind::Incomplete) {
-        unknown("the run is incomplete")
-    } else if view.rows.iter().all(|row| row.verdict.head_ns.or(row.verdict.base_ns).is_none()) {
-        unknown("nothing could be measured")
-    } else if view
-        .rows
-        .iter()
-        .all(|row| row.verdict.head_ns.is_none() || row.verdict.base_ns.is_none())
-    {
-        (Answer::Info, "Measured, but no case on both sides: nothing to compare".to_owned())
-    } else if in_doubt > decided {
-        (Answer::Unknown, "No regression found, but most cases are inconclusive".to_owned())
-    } else if in_doubt > 0 {
-        (Answer::Pass, format!("No regression found; {} inconclusive", count(in_doubt, "case")))
-    } else {
-        (Answer::Pass, format!("{pass}: nothing regressed"))
+fn failed(view: &View) -> String {
+    let problems = &view.info.problems;
+    let mut faults = Vec::new();
+    if problems.iter().any(|problem| problem.exit_status(problems) == ExitStatus::Failed) {
+        faults.push("head does not build".to_owned());
     }
+    for (verdict, what) in [
+        (Verdict::Broken, "broke"),
+        (Verdict::Regressed, "regressed"),
+        (Verdict::Unsupported, "skipped at head"),
+        (Verdict::Removed, "removed"),
+        (Verdict::Inconclusive, "inconclusive"),
+    ] {
+        faults.extend(cases(view, what, |row| row.verdict == verdict && row.fails_run));
+    }
+    format!("{}: {}", if view.merged { "Failed" } else { "Do not merge" }, list(&faults, "and"))
+}
+
+fn passed(view: &View) -> (Answer, String) {
+    let with = |verdict: Verdict| view.count(|row| row.verdict == verdict);
+    let removed = cases(view, "removed", |row| row.verdict == Verdict::Removed);
+    if view.count(|row| row.head_ns.is_some() && row.base_ns.is_some()) == 0 {
+        let answer = if removed.is_some() { Answer::Unknown } else { Answer::Info };
+        return (answer, "Measured, but no case on both sides: nothing to compare".to_owned());
+    }
+    let excused = [
+        cases(view, "slower under a waiver", |row| row.waiver.is_some()),
+        cases(view, "worse but muted", |row| row.is_worse() && row.waiver.is_none()),
+    ];
+    let start = if excused.iter().any(Option::is_some) { "Passed" } else { "No regression found" };
+    let failed_at_head = |row: &VerdictRow| row.is_flaky() && row.base_failures == 0;
+    let mut reservations = Vec::from_iter(excused.into_iter().flatten());
+    reservations.extend(removed);
+    reservations.extend(cases(view, "failed at times, only at head", failed_at_head));
+    let mut answer = if reservations.is_empty() { Answer::Pass } else { Answer::Unknown };
+    if with(Verdict::Inconclusive) > with(Verdict::Unchanged) + with(Verdict::Improved) {
+        reservations.push("most cases are inconclusive".to_owned());
+        answer = Answer::Unknown;
+    } else {
+        reservations.extend(cases(view, "inconclusive", |row| row.verdict == Verdict::Inconclusive));
+    }
+    let title = match answer {
+        _ if reservations.is_empty() && view.merged => "Passed: nothing regressed".to_owned(),
+        _ if reservations.is_empty() => "Safe to merge: nothing regressed".to_owned(),
+        Answer::Pass => format!("{start}; {}", list(&reservations, "and")),
+        _ => format!("{start}, but {}", list(&reservations, "and")),
+    };
+    (answer, title)
+}
+
+/// `2 cases broke`, unless there are none.
+fn cases(view: &View, what: &str, holds: impl Fn(&VerdictRow) -> bool) -> Option<String> {
+    let cases = view.count(holds);
+    (cases > 0).then(|| format!("{} {what}", count(cases, "case")))
 }
 
 fn detail(view: &View) -> String {
@@ -121,22 +143,12 @@ fn caveats(view: &View) -> Vec<String> {
         let on = list(&identical, "and");
         caveats.push(format!("Base and head built to the same artifact for {on}: any change there is the fleet's noise."));
     }
-    let lost =
-        |row: &&Row| row.verdict.verdict == Verdict::Unsupported && row.verdict.base_ns.is_some();
-    let lost = view.rows.iter().filter(lost).count();
-    caveats
-        .extend((lost > 0).then(|| format!("Head skips {} that base runs.", count(lost, "case"))));
     caveats.extend(view.info.notes.iter().cloned());
-    caveats
-}
-
-/// `Head does not build on gfx942`
-pub fn problem_title(problem: &Problem) -> String {
-    let what = match problem.kind {
-        ProblemKind::BadInput => "Bad input",
-        ProblemKind::HeadDoesNotBuild => "Head does not build",
-        ProblemKind::BaseDoesNotBuild => "Base does not build",
-        ProblemKind::Incomplete => "Incomplete",
+    let gate = &view.info.gate;
+    caveats.extend(gate.waivers.iter().map(|waiver| waiver.text()));
+    let is_in_run = |cases: &str| {
+        regex::Regex::new(cases).is_ok_and(|it| view.rows.iter().any(|row| it.is_match(row.id())))
     };
-    if problem.arch.is_empty() { what.to_owned() } else { format!("{what} on {}", problem.arch) }
+    caveats.extend(gate.mutes.iter().filter(|mute| is_in_run(&mute.cases)).map(|mute| mute.text()));
+    caveats
 }

@@ -1,22 +1,15 @@
 //! `summary.md`. Every part is capped, which keeps the whole under GitHub's 65,536 characters.
 
-use super::{
-    findings::Finding,
-    headline::{Answer, Headline, problem_title},
-    reproduce,
-    view::View,
-};
-use crate::{
-    Verdict,
-    text::{one_line, percent},
-    words::{self, count, number, short_commit},
-};
+use primfleet_model::format::{self, count, number, short_commit, shortened, tail};
 
-const FINDINGS: usize = 10;
+use super::{groups::{Bearing, Group}, headline::{Answer, Headline}, reproduce, view::View};
+
+const GROUPS: usize = 10;
+const LISTED: usize = 10;
 const EXAMPLES: usize = 3;
-/// Problems, caveats and reasons for not running.
+/// Problems and reasons for not running.
 const REMARKS: usize = 5;
-const TEXT_CHARS: usize = 240;
+const TEXT_CHARS: usize = 400;
 const COMMAND_CHARS: usize = 700;
 const LOG_CHARS: usize = 1200;
 /// Blocks past this many bytes are left out, however odd the names in them.
@@ -32,37 +25,39 @@ pub fn render(view: &View) -> String {
     };
     let mut blocks =
         vec![format!("## {sign} {}", headline.title), subject(view), text(&headline.detail)];
-    let counts = view
-        .counts()
+    let counts = view.analysis.counts()
         .into_iter()
         .map(|(verdict, n)| format!("**{}** {}", number(n), verdict.name()));
     blocks.push(counts.collect::<Vec<_>>().join(" · "));
-    blocks.extend(capped(&headline.caveats, REMARKS, |caveat| format!("> {}", text(caveat))));
+    blocks.extend(capped(&headline.caveats, LISTED, |caveat| format!("> {}", text(caveat))));
     blocks.extend(capped(&view.info.problems, REMARKS, |problem| {
-        let line = format!("**{}**: {}", text(&problem_title(problem)), text(&problem.message));
-        let log = problem.log.trim_end();
-        let tail = log.char_indices().rev().nth(LOG_CHARS).map_or(log, |(at, _)| &log[at..]);
-        if log.is_empty() { line } else { format!("{line}\n\n{}", fenced("text", tail)) }
+        let line = format!("**{}**: {}", text(&problem.title()), text(&problem.message));
+        let log = tail(&problem.log, LOG_CHARS);
+        if log.is_empty() { line } else { format!("{line}\n\n{}", fenced("text", log)) }
     }));
 
     blocks.extend(view.sections.iter().filter_map(|added| {
-        section(added.title, capped(&added.lines, FINDINGS, |line| format!("- {}", text(line))))
+        section(added.title, capped(&added.lines, GROUPS, |line| format!("- {}", text(line))))
     }));
 
-    let (bad, good): (Vec<&Finding>, Vec<&Finding>) = view
-        .findings
-        .iter()
-        .partition(|finding| matches!(finding.verdict, Verdict::Broken | Verdict::Regressed));
-    let line = |finding: &&Finding| {
-        format!("- **{}** {}: {}", finding.verdict.name(), text(&finding.title), finding.extent)
-    };
-    blocks.extend(section("What to look at", capped(&bad, FINDINGS, line)));
+    let (good, bad): (Vec<&Group>, Vec<&Group>) =
+        view.groups.iter().partition(|group| group.bearing == Bearing::Better);
+    let line = |group: &&Group| format!("- **{}** {}: {}", group.label(), text(&group.title), group.extent);
+    blocks.extend(section("What to look at", capped(&bad, GROUPS, line)));
     if !bad.is_empty() {
         let each: Vec<String> =
-            bad.iter().take(FINDINGS).map(|finding| examples(view, finding)).collect();
+            bad.iter().take(GROUPS).map(|group| examples(view, group)).collect();
         let summary =
             "<details><summary>The worst cases of each, and how to reproduce them</summary>";
         blocks.push(format!("{summary}\n\n{}\n\n</details>", each.join("\n\n")));
+    }
+    for listing in view.listings() {
+        let lines = capped(&listing.rows, LISTED, |&row| {
+            let row = &view.rows[row];
+            let name = format!("- {} on {}", code(row.id()), text(&view.platforms[row.case.platform]));
+            if listing.with_reasons { format!("{name}: {}", text(&row.verdict.reason)) } else { name }
+        });
+        blocks.extend(section(listing.title, lines));
     }
     blocks.extend(section("Better", capped(&good, REMARKS, line)));
     let omissions = capped(&view.omissions(), REMARKS, |omission| {
@@ -71,6 +66,7 @@ pub fn render(view: &View) -> String {
         format!("- **{}** {cases} on {on}: {}", omission.verdict.name(), text(omission.reason))
     });
     blocks.extend(section("What did not run", omissions));
+    blocks.extend(builders(view));
 
     let mut summary = String::new();
     for block in blocks.into_iter().filter(|block| !block.is_empty()) {
@@ -95,24 +91,32 @@ fn subject(view: &View) -> String {
     subject.into_iter().chain(parts.into_iter().flatten()).collect::<Vec<_>>().join(" · ")
 }
 
-fn examples(view: &View, finding: &Finding) -> String {
-    let rows = capped(&finding.rows, EXAMPLES, |&row| {
+/// Who built each side, where that is known.
+fn builders(view: &View) -> Option<String> {
+    let platforms = view.info.platforms.iter().zip(&view.platforms);
+    let known = platforms.filter(|(info, _)| !info.base_builder.is_empty()).take(LISTED);
+    let each = known.map(|(info, label)| {
+        let (base, head) = (code(&info.base_builder), code(&info.head_builder));
+        format!("for {}, base on {base} and head on {head}", text(label))
+    });
+    let each: Vec<String> = each.collect();
+    (!each.is_empty()).then(|| format!("Built {}.", each.join("; ")))
+}
+
+fn examples(view: &View, group: &Group) -> String {
+    let rows = capped(&group.rows, EXAMPLES, |&row| {
         let row = &view.rows[row];
-        let what = match (row.verdict.change, row.verdict.change_low.zip(row.verdict.change_high)) {
-            (Some(change), Some((low, high))) => {
-                format!("{} ({} to {})", percent(change), percent(low), percent(high))
-            }
-            _ => text(&row.verdict.reason),
-        };
+        let what = row.change_text().unwrap_or_else(|| text(&row.verdict.reason));
         format!("- {} on {}: {what}", code(row.id()), text(&view.platforms[row.case.platform]))
     });
-    let choices = [&finding.rows[..], &finding.rows[..1]].into_iter();
+    let choices = [&group.rows[..], &group.rows[..1]].into_iter();
     let command = choices
         .filter_map(|rows| reproduce::command(view, rows))
         .find(|command| command.len() <= COMMAND_CHARS);
-    let blocks = [format!("**{}**", text(&finding.title)), rows.join("\n")];
+    let blocks = [format!("**{}**", text(&group.title)), rows.join("\n")];
     blocks
         .into_iter()
+        .chain(view.rows[group.rows[0]].log.map(|log| fenced("text", tail(log, LOG_CHARS))))
         .chain(command.map(|command| fenced("sh", &command)))
         .collect::<Vec<_>>()
         .join("\n\n")
@@ -141,7 +145,7 @@ fn text(text: &str) -> String {
         let starts_a_list = place == 0 && (numbered || word.starts_with(['-', '+']));
         inert && !marks_up && !starts_a_list
     };
-    let text = shortened(&one_line(text));
+    let text = shortened(text, TEXT_CHARS);
     let words = text.split_whitespace().enumerate();
     let words =
         words.map(|(place, word)| if is_plain(place, word) { word.to_owned() } else { code(word) });
@@ -149,7 +153,7 @@ fn text(text: &str) -> String {
 }
 
 fn code(text: &str) -> String {
-    let text = shortened(&one_line(text));
+    let text = shortened(text, TEXT_CHARS);
     let ticks = "`".repeat(longest_ticks(&text) + 1);
     let pad = if text.contains('`') { " " } else { "" };
     format!("{ticks}{pad}{text}{pad}{ticks}")
@@ -157,15 +161,9 @@ fn code(text: &str) -> String {
 
 fn fenced(language: &str, text: &str) -> String {
     let fence = "`".repeat(longest_ticks(text).max(2) + 1);
-    format!("{fence}{language}\n{}\n{fence}", words::printable(text))
+    format!("{fence}{language}\n{}\n{fence}", format::printable(text))
 }
 
 fn longest_ticks(text: &str) -> usize {
     text.split(|c| c != '`').map(str::len).max().unwrap_or(0)
-}
-
-fn shortened(text: &str) -> String {
-    text.char_indices()
-        .nth(TEXT_CHARS)
-        .map_or(text.to_owned(), |(at, _)| format!("{}…", &text[..at]))
 }

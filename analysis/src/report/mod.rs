@@ -1,18 +1,19 @@
 //! What people read of a run: `report.html`, `summary.md` and `junit.xml`.
 
 mod architectures;
-mod findings;
+mod groups;
 mod headline;
 mod html;
 mod junit;
 mod markdown;
 mod reproduce;
+mod terminal;
 mod traits;
 mod view;
 
 use std::{fs, path::Path};
 
-use crate::{Analysis, Error};
+use crate::{Analysis, Error, files};
 use view::View;
 
 /// What was learnt of a run after it ended, such as its culprits, in plain text.
@@ -30,17 +31,17 @@ pub fn write(analysis: &Analysis, dir: &Path) -> Result<(), Error> {
 /// As [`write()`], for a night's run: `sections` go under the headline of the page and the summary.
 pub fn write_nightly(analysis: &Analysis, sections: &[Section], dir: &Path) -> Result<(), Error> {
     let sections = sections.iter().filter(|section| !section.lines.is_empty()).collect();
-    write_view(View { nightly: true, sections, ..View::new(analysis) }, dir)
+    write_view(View { merged: true, sections, ..View::new(analysis) }, dir)
 }
 
 fn write_view(view: View, dir: &Path) -> Result<(), Error> {
-    let files = [
-        ("report.html", html::render(&view)),
-        ("summary.md", markdown::render(&view)),
-        ("junit.xml", junit::render(&view)),
+    let reports = [
+        (files::PAGE, html::render(&view)),
+        (files::SUMMARY, markdown::render(&view)),
+        (files::JUNIT, junit::render(&view)),
     ];
-    fs::create_dir_all(dir).map_err(|cause| Error::Io { path: dir.to_owned(), cause })?;
-    files.into_iter().try_for_each(|(name, text)| crate::page::save(&dir.join(name), &text))
+    fs::create_dir_all(dir).map_err(Error::io(dir))?;
+    reports.into_iter().try_for_each(|(name, text)| files::replace(&dir.join(name), text.as_bytes()))
 }
 
 /// The text of `summary.md`, which fits a pull-request comment whatever the run.

@@ -2,8 +2,8 @@
 
 use std::collections::BTreeSet;
 
+use primfleet_model::format::{self};
 use super::view::View;
-use crate::words;
 
 /// `None` where the run names no pair of commits, as when it was made from files.
 pub fn command(view: &View, rows: &[usize]) -> Option<String> {
@@ -33,7 +33,7 @@ pub fn up_to_filter(view: &View, platforms: impl Iterator<Item = usize>) -> Opti
 }
 
 pub fn from_filter(view: &View, filter: &str) -> String {
-    let size = view.info.size.map(|bytes| format!(" --size {}", words::size(bytes)));
+    let size = view.info.size.map(|bytes| format!(" --size {}", format::size(bytes)));
     let seed = view.info.seed.map(|seed| format!(" --seed {seed}"));
     format!("{}{}{} --wait", quote(filter), size.unwrap_or_default(), seed.unwrap_or_default())
 }
@@ -63,7 +63,7 @@ fn filter(view: &View, rows: &[usize]) -> String {
         rows.iter().map(|&row| view.rows[row].id()).collect()
     };
     let wanted = ids(rows);
-    let family = words::family(view.rows[rows[0]].id());
+    let family = format::family(view.rows[rows[0]].id());
     let siblings = ids(&view.families[family]);
     let listed = format!("^{}$", any_of(&wanted));
     let by_parts = by_parts(&wanted, &siblings).filter(|pattern| pattern.len() < listed.len());

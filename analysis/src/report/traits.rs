@@ -67,7 +67,7 @@ pub fn describe(alternatives: &[Trait]) -> String {
     let mut values: Vec<&str> = alternatives.iter().map(|each| each.value.as_str()).collect();
     values.sort_by_key(|value| (value.parse::<u64>().ok(), *value));
     let Trait { kind, name, .. } = &alternatives[0];
-    let either = crate::words::list(&values, "or");
+    let either = primfleet_model::format::list(&values, "or");
     let items = match name.as_str() {
         "key_type" => Some("keys"),
         "value_type" => Some("values"),

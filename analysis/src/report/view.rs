@@ -1,30 +1,24 @@
 //! An analysis, indexed the way the reports look at it.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 
-use primfleet_proto::{Side, Status};
+use primfleet_model::{Origin, Side, Status, format::{self, percent}};
 
-use super::{
-    architectures::Architectures,
-    findings::{self, Finding},
-};
-use crate::{
-    Analysis, Verdict, VerdictRow,
-    model::{Measurement, PlannedCase, RunInfo},
-    words,
-};
+use super::{Section, groups::{self, Group}};
+use crate::{Analysis, Verdict, VerdictRow, model::{Measurement, PlannedCase, RunInfo}};
 
 pub struct View<'a> {
+    pub analysis: &'a Analysis,
     pub info: &'a RunInfo,
     /// A label for each of `info.platforms`.
     pub platforms: Vec<String>,
     pub rows: Vec<Row<'a>>,
     /// Indices into `rows`.
     pub families: BTreeMap<&'a str, Vec<usize>>,
-    pub findings: Vec<Finding>,
-    pub architectures: Architectures,
-    pub nightly: bool,
-    pub sections: Vec<&'a super::Section>,
+    pub groups: Vec<Group>,
+    /// Whether head is on the branch already, so that there is no merge to advise on.
+    pub merged: bool,
+    pub sections: Vec<&'a Section>,
 }
 
 /// A case on a platform.
@@ -33,6 +27,15 @@ pub struct Row<'a> {
     pub verdict: &'a VerdictRow,
     /// In round order, with those that were discarded.
     pub measurements: Vec<&'a Measurement>,
+    /// What a process printed in which it failed, at head if possible.
+    pub log: Option<&'a str>,
+}
+
+/// Cases that are named one by one, though they are in no group.
+pub struct Listing {
+    pub title: &'static str,
+    pub rows: Vec<usize>,
+    pub with_reasons: bool,
 }
 
 /// Cases that have no comparison, for one reason.
@@ -65,10 +68,15 @@ impl<'a> Row<'a> {
         base != head && !base.is_empty() && !head.is_empty()
     }
 
-    fn is_omitted(&self) -> bool {
+    /// `+8.9% (+8.1% to +9.6%)`, if the change has an interval.
+    pub fn change_text(&self) -> Option<String> {
+        let VerdictRow { change, change_low, change_high, .. } = *self.verdict;
+        Some(format!("{} ({} to {})", percent(change?), percent(change_low?), percent(change_high?)))
+    }
+
+    pub fn is_omitted(&self) -> bool {
         match self.verdict.verdict {
-            Verdict::Unsupported | Verdict::Removed => true,
-            Verdict::Broken => self.verdict.broken_in_base,
+            Verdict::Unsupported | Verdict::Broken => !self.verdict.is_worse(),
             Verdict::Inconclusive | Verdict::New => self.verdict.head_ns.is_none(),
             _ => false,
         }
@@ -78,45 +86,64 @@ impl<'a> Row<'a> {
 impl<'a> View<'a> {
     pub fn new(analysis: &'a Analysis) -> View<'a> {
         let data = &analysis.data;
-        let all: BTreeSet<_> = data.info.platforms.iter().map(|info| &info.platform).collect();
-        let labels =
-            data.info.platforms.iter().map(|info| words::platform_label(&info.platform, &all));
+        let all = || data.info.platforms.iter().map(|info| &info.platform);
+        let labels = all().map(|platform| platform.label(all()));
+        // Head's logs come before base's, and the first one stands.
+        let mut logs = HashMap::new();
+        for log in data.logs.logs.iter().filter(|log| !log.log.trim().is_empty()) {
+            for broken in &log.cases {
+                logs.entry((&log.arch, &broken.case)).or_insert(log.log.as_str());
+            }
+        }
         let platforms: Vec<String> = labels
             .map(|label| if label.is_empty() { "unnamed device".to_owned() } else { label })
             .collect();
         let rows: Vec<Row> =
             (data.cases.iter().zip(&analysis.verdicts).zip(data.measurements_by_case()))
-                .map(|((case, verdict), measurements)| Row { case, verdict, measurements })
+                .map(|((case, verdict), measurements)| { let log = logs.get(&(&data.platform_of(verdict.case).arch, &case.case)).copied(); Row { case, verdict, measurements, log } })
                 .collect();
         let mut families = BTreeMap::<_, Vec<_>>::new();
         for (index, row) in rows.iter().enumerate() {
-            families.entry(words::family(row.id())).or_default().push(index);
+            families.entry(format::family(row.id())).or_default().push(index);
         }
-        let findings = findings::group(&rows, &families, &platforms);
-        let architectures = Architectures::compare(&rows, platforms.len());
+        let groups = groups::of(&rows, &families, &platforms);
         View {
+            analysis,
             info: &data.info,
             platforms,
             rows,
             families,
-            findings,
-            architectures,
-            nightly: false,
+            groups,
+            merged: data.info.origin != Origin::Submit,
             sections: Vec::new(),
         }
     }
 
-    pub fn count(&self, verdict: Verdict) -> usize {
-        self.rows.iter().filter(|row| row.verdict.verdict == verdict).count()
+    pub fn count(&self, holds: impl Fn(&VerdictRow) -> bool) -> usize {
+        self.rows.iter().filter(|row| holds(row.verdict)).count()
     }
 
-    /// The verdicts that occur, with how often.
-    pub fn counts(&self) -> Vec<(Verdict, usize)> {
-        Verdict::ALL
-            .into_iter()
-            .map(|verdict| (verdict, self.count(verdict)))
-            .filter(|(_, n)| *n > 0)
-            .collect()
+    pub fn listings(&self) -> Vec<Listing> {
+        let listing = |title, with_reasons, holds: fn(&Row) -> bool| {
+            let rows = (0..self.rows.len()).filter(|&row| holds(&self.rows[row])).collect();
+            Listing { title, rows, with_reasons }
+        };
+        let mut flaky = listing("Flaky", true, |row| row.verdict.is_flaky() && !row.is_omitted());
+        // Those that lean most against head come first, so that no limit hides them.
+        flaky.rows.sort_by_key(|&row| {
+            let VerdictRow { base_failures, head_failures, .. } = *self.rows[row].verdict;
+            (base_failures > 0, i64::from(base_failures) - i64::from(head_failures))
+        });
+        let mut listings = vec![
+            listing("Inconclusive, which fails this run", true, |row| {
+                row.verdict.verdict == Verdict::Inconclusive && row.verdict.fails_run
+            }),
+            flaky,
+            listing("Removed", false, |row| row.verdict.verdict == Verdict::Removed),
+            listing("New", false, |row| row.verdict.verdict == Verdict::New && !row.is_omitted()),
+        ];
+        listings.retain(|listing| !listing.rows.is_empty());
+        listings
     }
 
     /// What did not run, the commonest reason first.
@@ -140,7 +167,7 @@ impl<'a> View<'a> {
     pub fn platforms_of(&self, rows: &[usize]) -> String {
         let platforms: BTreeSet<usize> =
             rows.iter().map(|&row| self.rows[row].case.platform).collect();
-        words::list(
+        format::list(
             &platforms.into_iter().map(|platform| &self.platforms[platform]).collect::<Vec<_>>(),
             "and",
         )

@@ -2,7 +2,8 @@
 
 use std::{env, fs, os::unix::fs::MetadataExt, path::Path, process::Command};
 
-use primfleet_analysis::{Analysis, synthetic::SyntheticRun};
+use primfleet_analysis::{Analysis, };
+use crate::synthetic::SyntheticRun;
 use serde_json::{Value, json};
 
 use crate::{
@@ -151,7 +152,7 @@ fn the_history_plots_cases_with_their_steps() {
         "3 of 3"
     ]);
     assert_eq!(
-        visit("history", &dataset.history("synthetic", &order, None).unwrap().html(), script),
+        visit("history", &dataset.history("synthetic", &order, None, &Default::default()).unwrap().html(), script),
         expected
     );
 }

@@ -28,14 +28,14 @@ fn history_of(runs: impl Iterator<Item = RunData>) -> History {
     let dir = tempfile::tempdir().unwrap();
     let dataset = Dataset::open(dir.path()).unwrap();
     runs.for_each(|data| dataset.add(&Analysis::of(data)).unwrap());
-    dataset.history("synthetic", &(0..100).map(commit).collect::<Vec<_>>(), None).unwrap()
+    dataset.history("synthetic", &(0..100).map(commit).collect::<Vec<_>>(), None, &Default::default()).unwrap()
 }
 
 #[test]
 fn a_regression_a_new_driver_a_spike_and_drift_are_told_apart() {
     let dir = tempfile::tempdir().unwrap();
     let (dataset, order) = nights(&dir.path().join("dataset"));
-    let history = dataset.history("synthetic", &order, None).unwrap();
+    let history = dataset.history("synthetic", &order, None, &Default::default()).unwrap();
     assert_eq!(events(&history), [(commit(20), 4), (commit(40), 4)]);
     let json = history.to_json();
     assert_eq!(json["events"][0]["environment"], json!([]));
@@ -58,7 +58,7 @@ fn a_regression_a_new_driver_a_spike_and_drift_are_told_apart() {
     assert!((steps.column("change").unwrap().f64().unwrap().get(0).unwrap() - 0.08).abs() < 0.005);
 
     let filtered =
-        dataset.history("synthetic", &order, Some(&Regex::new("^warp").unwrap())).unwrap();
+        dataset.history("synthetic", &order, Some(&Regex::new("^warp").unwrap(), &Default::default())).unwrap();
     assert_eq!(events(&filtered), [(commit(20), 4)]);
 }
 
@@ -74,10 +74,10 @@ fn commits_come_in_the_given_order_and_others_are_left_out() {
     measured.sort();
     assert_eq!(dataset.commits("synthetic").unwrap(), measured);
     let history =
-        dataset.history("synthetic", &(0..7).map(commit).collect::<Vec<_>>(), None).unwrap();
+        dataset.history("synthetic", &(0..7).map(commit).collect::<Vec<_>>(), None, &Default::default()).unwrap();
     assert_eq!(history.to_json()["commits"], json!([0, 1, 2, 3, 6].map(commit)));
 
-    let nothing = dataset.history("another", &[], None).unwrap();
+    let nothing = dataset.history("another", &[], None, &Default::default()).unwrap();
     assert!(nothing.is_empty());
     nothing.write(dir.path()).unwrap();
 }

@@ -9,3 +9,5 @@ mod rule;
 mod showcase;
 mod simulation;
 mod verdicts;
+#[path = "../support/synthetic.rs"]
+mod synthetic;

@@ -7,7 +7,8 @@ use std::{
 };
 
 use polars::prelude::{DataFrame, KeyValueMetadata, ParquetReader, ParquetWriter, SerReader};
-use primfleet_analysis::{Analysis, Verdict, model::RunData, synthetic::SyntheticRun};
+use primfleet_analysis::{Analysis, Verdict, model::RunData, };
+use crate::synthetic::SyntheticRun;
 use tempfile::{TempDir, tempdir};
 
 use crate::verdicts::varied_run;
@@ -116,7 +117,7 @@ fn files_that_cannot_be_trusted_are_refused_by_name() {
 fn format_1_still_opens() {
     let analysis = Analysis::read_parquet(&in_crate("tests/fixtures/format-1")).unwrap();
     assert!(Verdict::ALL.into_iter().all(|verdict| analysis.count(verdict) > 0));
-    assert_eq!((analysis.data.info.suite.as_str(), analysis.exit_status()), ("synthetic", 1));
+    assert_eq!((analysis.data.info.suite.as_str(), analysis.exit_status().code()), ("synthetic", 1));
     assert_eq!(analysis.data.cases[0].parameters["key_type"], "i32");
     assert_eq!(
         analysis.data.measurements[0].result.samples_ns,

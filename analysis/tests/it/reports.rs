@@ -6,8 +6,9 @@ use primfleet_analysis::{
     Analysis, Verdict,
     model::{Pairing, Problem, ProblemKind, RunData},
     report,
-    synthetic::SyntheticRun,
+    
 };
+use crate::synthetic::SyntheticRun;
 use primfleet_proto::{Side, Status};
 use pulldown_cmark::{Event, Options, Parser, Tag};
 use quick_xml::events::Event as Xml;
@@ -65,8 +66,7 @@ pub fn failed_build() -> RunData {
     let log =
         "Compiling kernels\n\u{1b}[31merror\u{1b}[0m: expected `;`, found <EOF>\n```\n".to_owned();
     let message = "the build exited with status 101".into();
-    data.info.problems.push(Problem {
-        kind: ProblemKind::HeadDoesNotBuild,
+    data.info.problems.push(Problem { cancelled: false, kind: ProblemKind::HeadDoesNotBuild,
         arch: "gfx942".into(),
         message,
         log,
@@ -83,8 +83,7 @@ pub fn hostile() -> Analysis {
     (data.info.head_subject, data.info.suite, data.info.notes) =
         (HOSTILE.into(), HOSTILE.into(), vec![HOSTILE.into()]);
     let (message, log) = (HOSTILE.into(), HOSTILE.into());
-    data.info.problems.push(Problem {
-        kind: ProblemKind::Incomplete,
+    data.info.problems.push(Problem { cancelled: false, kind: ProblemKind::Incomplete,
         arch: HOSTILE.into(),
         message,
         log,
@@ -120,8 +119,7 @@ fn the_title_gives_the_answer() {
     let quiet = || SyntheticRun::new(1).build();
     let with = |kind| {
         let mut data = quiet();
-        data.info.problems.push(Problem {
-            kind,
+        data.info.problems.push(Problem { cancelled: false, kind,
             arch: String::new(),
             message: "why".into(),
             log: String::new(),
@@ -251,7 +249,7 @@ fn each_command_selects_exactly_its_finding() {
     }
     selected.sort_unstable();
     let failing: Vec<usize> =
-        analysis.verdicts.iter().filter(|row| row.fails_run()).map(|row| row.case).collect();
+        analysis.verdicts.iter().filter(|row| row.fails_run).map(|row| row.case).collect();
     assert_eq!((selected.len(), selected), (45, failing));
 }
 

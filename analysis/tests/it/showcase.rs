@@ -2,7 +2,8 @@
 
 use std::{path::Path, sync::Arc};
 
-use primfleet_analysis::{Analysis, history::Dataset, model::RunData, synthetic::SyntheticRun};
+use primfleet_analysis::{Analysis, history::Dataset, model::RunData, };
+use crate::synthetic::SyntheticRun;
 use primfleet_proto::{Side, Status};
 
 pub const HOSTILE: &str =

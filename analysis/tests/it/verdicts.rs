@@ -5,9 +5,10 @@ use std::sync::Arc;
 use primfleet_analysis::{
     Analysis, Verdict, VerdictRow,
     model::{Measurement, Pairing, Problem, ProblemKind, RunData},
-    synthetic::SyntheticRun,
+    
     unpaired,
 };
+use crate::synthetic::SyntheticRun;
 use primfleet_proto::{Side, Status};
 
 /// One case, with the rounds that the rule asks for.
@@ -52,8 +53,8 @@ fn a_timed_case_has_its_figures() {
     let (low, high) = (row.change_low.unwrap(), row.change_high.unwrap());
     assert!(0.23 < low && low < 0.25 && 0.25 < high && high < 0.27, "{row:?}");
     assert!((row.head_ns.unwrap() / row.base_ns.unwrap() - 1.25).abs() < 0.01);
-    assert!(row.rounds == 8 && row.fails_run());
-    assert!(!check(one_case(-0.25), Verdict::Improved, "faster in 8 rounds").fails_run());
+    assert!(row.rounds == 8 && row.fails_run);
+    assert!(!check(one_case(-0.25), Verdict::Improved, "faster in 8 rounds").fails_run);
     check(one_case(0.0), Verdict::Unchanged, "a change of 2% is ruled out by 5 rounds");
     check(
         SyntheticRun::new(1).cases(1).noise(0.05).build(),
@@ -73,14 +74,14 @@ fn a_change_between_the_thresholds_names_them() {
 fn statuses_go_before_times() {
     for status in [Status::Wrong, Status::Failed, Status::Crashed, Status::Hung] {
         let at = |data, side| edited(data, side, ending(status));
-        assert!(check(at(one_case(0.0), Side::Head), Verdict::Broken, "at head: why").fails_run());
-        assert!(!check(at(one_case(0.0), Side::Base), Verdict::Fixed, "at base: why").fails_run());
+        assert!(check(at(one_case(0.0), Side::Head), Verdict::Broken, "at head: why").fails_run);
+        assert!(!check(at(one_case(0.0), Side::Base), Verdict::Fixed, "at base: why").fails_run);
         assert!(
             !check(at(at(one_case(0.0), Side::Base), Side::Head), Verdict::Broken, "base too")
-                .fails_run()
+                .fails_run
         );
         let new = without(one_case(0.0), Side::Base);
-        assert!(check(at(new, Side::Head), Verdict::Broken, "base does not have").fails_run());
+        assert!(check(at(new, Side::Head), Verdict::Broken, "base does not have").fails_run);
     }
     let refusing = |side| edited(one_case(0.0), side, ending(Status::Unsupported));
     check(refusing(Side::Head), Verdict::Unsupported, "(base runs it): why");
@@ -239,14 +240,13 @@ fn two_runs_pool_only_what_may_be_pooled() {
 fn the_first_exit_status_that_applies_wins() {
     use ProblemKind::*;
     let status = |mut data: RunData, kinds: &[ProblemKind]| {
-        let problem = |&kind| Problem {
-            kind,
+        let problem = |&kind| Problem { cancelled: false, kind,
             arch: String::new(),
             message: String::new(),
             log: String::new(),
         };
         data.info.problems = kinds.iter().map(problem).collect();
-        Analysis::of(data).exit_status()
+        Analysis::of(data).exit_status().code()
     };
     assert_eq!(status(one_case(0.25), &[Incomplete, BadInput]), 2);
     assert_eq!(status(one_case(0.25), &[Incomplete]), 1);
@@ -291,8 +291,7 @@ pub fn varied_run() -> RunData {
     });
     (data.cases[7].in_base, data.cases[8].in_head) = (false, false);
     let (message, log) = ("no agent came".into(), "waiting\n\x1b[31mgave up\n".into());
-    data.info.problems.push(Problem {
-        kind: ProblemKind::Incomplete,
+    data.info.problems.push(Problem { cancelled: false, kind: ProblemKind::Incomplete,
         arch: "gfx90a".into(),
         message,
         log,

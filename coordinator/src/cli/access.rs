@@ -1,23 +1,14 @@
 //! `coordinator access`. It works on the data directory's files, whether or not it is being served.
 
-use std::{
-    fs,
-    path::{Path, PathBuf},
-};
+use std::{fs, path::{Path, PathBuf}};
 
 use anyhow::{Context, Result, bail};
 use clap::{Args, Subcommand};
+use primfleet_model::ExitStatus;
 use serde_json::json;
 
-use super::{
-    DEFAULT_DATA, Global, exit,
-    output::{show, table},
-    serve::DEFAULT_PORT,
-};
-use crate::{
-    access::{Folder, Right, certificate::Issued, create_private},
-    coordinator::create_data,
-};
+use super::{options::{DEFAULT_DATA, DEFAULT_PORT, Global}, output::{show, table}};
+use crate::{api::access::{Folder, Right, certificate::Issued, create_private}, engine::data_dir};
 
 const DEFAULT_OUT: &str = "primfleet-access";
 
@@ -58,7 +49,7 @@ enum Action {
 }
 
 impl Access {
-    pub(super) async fn run(self, global: &Global) -> Result<u8> {
+    pub(super) async fn run(self, global: &Global) -> Result<ExitStatus> {
         let tokens = || {
             let folder = Folder::if_set_up(&self.data)?.with_context(|| {
                 let data = self.data.display();
@@ -89,7 +80,7 @@ impl Access {
                 show(global, &holders, || table(["name", "right", "added"], rows))?;
             }
         }
-        Ok(exit::OK)
+        Ok(ExitStatus::Passed)
     }
 }
 
@@ -113,7 +104,7 @@ fn init(global: &Global, data: &Path, hosts: &[String], out: &Path) -> Result<()
     create_out(out)?;
     fs::write(&authority, &issued.authority)
         .with_context(|| format!("cannot create {}", authority.display()))?;
-    create_data(data)?;
+    data_dir::create(data)?;
     issued.save(&folder)?;
     for (right, file) in rights.iter().zip(&tokens) {
         folder.tokens().add(&right.to_string(), *right, file)?;

@@ -2,14 +2,10 @@
 
 use anyhow::Result;
 use clap::Args;
-use primfleet_proto::{DeviceStatus, ListDevicesRequest, SetDeviceRequest};
+use primfleet_model::{DeviceStatus, ExitStatus};
+use primfleet_proto::{DeviceList, ListDevicesRequest, SetDeviceRequest, Wire};
 
-use super::{
-    Global,
-    connect::{Location, Needs},
-    exit,
-    output::{show, table},
-};
+use super::{connect::{Location, Needs}, options::Global, output::{show, table}};
 
 #[derive(Args)]
 pub struct List {
@@ -18,11 +14,11 @@ pub struct List {
 }
 
 impl List {
-    pub(super) async fn run(self, global: &Global) -> Result<u8> {
-        let session = self.location.connect(global, Needs::Stored).await?;
+    pub(super) async fn run(self, global: &Global) -> Result<ExitStatus> {
+        let session = self.location.connect(global, Needs::Reading).await?;
         show_devices(
             global,
-            &session.runs().list_devices(ListDevicesRequest {}).await?.into_inner().devices,
+            session.runs().list_devices(ListDevicesRequest {}).await?.into_inner(),
         )
     }
 }
@@ -37,7 +33,7 @@ pub struct Drain {
 }
 
 impl Drain {
-    pub(super) async fn run(self, global: &Global) -> Result<u8> {
+    pub(super) async fn run(self, global: &Global) -> Result<ExitStatus> {
         self.devices.set(global, Some(self.reason)).await
     }
 }
@@ -51,22 +47,23 @@ pub struct Restore {
 }
 
 impl Restore {
-    pub(super) async fn run(self, global: &Global) -> Result<u8> {
+    pub(super) async fn run(self, global: &Global) -> Result<ExitStatus> {
         self.set(global, None).await
     }
 
-    async fn set(self, global: &Global, reason: Option<String>) -> Result<u8> {
-        let session = self.location.connect(global, Needs::Stored).await?;
+    async fn set(self, global: &Global, reason: Option<String>) -> Result<ExitStatus> {
+        let session = self.location.connect(global, Needs::Writing).await?;
         let request = SetDeviceRequest {
             name: self.name,
             drain: reason.is_some(),
             reason: reason.unwrap_or_default(),
         };
-        show_devices(global, &session.runs().set_device(request).await?.into_inner().devices)
+        show_devices(global, session.runs().set_device(request).await?.into_inner())
     }
 }
 
-fn show_devices(global: &Global, devices: &[DeviceStatus]) -> Result<u8> {
+fn show_devices(global: &Global, list: DeviceList) -> Result<ExitStatus> {
+    let devices: Vec<DeviceStatus> = Wire::from_wire(list.devices);
     let rows = devices.iter().map(|status| {
         let model = format!("{} {}", status.model, status.partition);
         [
@@ -75,15 +72,15 @@ fn show_devices(global: &Global, devices: &[DeviceStatus]) -> Result<u8> {
             &status.arch,
             &model,
             &status.driver,
-            &status.state,
+            &status.state.to_string(),
             &status.run,
             &status.reason,
         ]
         .map(String::clone)
     });
-    show(global, &devices, || match devices {
+    show(global, &devices, || match devices[..] {
         [] => "no agents".into(),
         _ => table(["host", "device", "arch", "model", "driver", "state", "run", "note"], rows),
     })?;
-    Ok(exit::OK)
+    Ok(ExitStatus::Passed)
 }

@@ -2,23 +2,10 @@
 
 use anyhow::Result;
 use clap::Args;
-use primfleet_proto::{
-    BisectRequest, Bisection, BisectionRequest, Culprit, bisections_client::BisectionsClient,
-    limits::MESSAGE_BYTES,
-};
+use primfleet_model::{Bisection, ExitStatus};
+use primfleet_proto::{BisectRequest, BisectionRequest, Wire, bisections_client::BisectionsClient, limits::MESSAGE_BYTES};
 
-use super::{
-    Global,
-    connect::{Location, Needs, Session},
-    exit,
-    output::show,
-    submit::Scope,
-    watch::{Stage, watch},
-};
-use crate::bisect::{describe, effect_text};
-
-/// How many of a culprit's cases are shown. `--json` has all.
-const CASES: usize = 10;
+use super::{connect::{Location, Needs, Session}, options::{Global, Scope}, output::{culprit_text, show}, wait::{self, Stage}};
 
 #[derive(Args)]
 pub struct Bisect {
@@ -41,12 +28,12 @@ pub struct Bisect {
 }
 
 impl Bisect {
-    pub(super) async fn run(self, global: &Global) -> Result<u8> {
+    pub(super) async fn run(self, global: &Global) -> Result<ExitStatus> {
         let session = self.location.connect(global, Needs::Agent).await?;
         let outcome = self.bisect(&session).await;
         let status = session.close(outcome).await?;
         show(global, &status, || text(&status))?;
-        Ok(status.exit_status.map_or(exit::INCOMPLETE, |status| status as u8))
+        Ok(status.exit_status.unwrap_or(ExitStatus::Incomplete))
     }
 
     async fn bisect(&self, session: &Session) -> Result<Bisection> {
@@ -55,17 +42,17 @@ impl Bisect {
         let ends = self.scope.request(&self.bad, &self.good, self.filter.as_deref().unwrap_or(""));
         let request = BisectRequest { ends: Some(ends), budget: self.budget };
         let Bisection { bisection, commits, good_commit, bad_commit, runs, .. } =
-            client.clone().start_bisection(request).await?.into_inner();
+            Wire::from_wire(client.clone().start_bisection(request).await?.into_inner());
         let what = format!("bisection {bisection}");
         let resumed = if runs.is_empty() { "" } else { ", resumed" };
         eprintln!("{what}{resumed}: {good_commit:.12}..{bad_commit:.12} (commits: {commits})");
-        watch(session, &what, async || {
+        wait::for_resumable(session, &what, async || {
             let request = BisectionRequest { bisection };
-            let status = client.clone().get_bisection(request).await?.into_inner();
+            let status = Bisection::from_wire(client.clone().get_bisection(request).await?.into_inner());
             let stage = format!("comparison {}", status.runs.len().max(1));
             Ok(match status.exit_status {
                 Some(_) => Stage::Done(status),
-                None => Stage::Busy(stage, status.runs.last().copied()),
+                None => wait::step(session, stage, status.runs.last().copied()).await?,
             })
         })
         .await
@@ -86,7 +73,7 @@ fn text(status: &Bisection) -> String {
         n => format!("one of the {n} from {} to {}", culprit.first_commit, culprit.commit),
     });
     lines.push(match &names.collect::<Vec<_>>()[..] {
-        [] if status.exit_status == Some(exit::OK.into()) => {
+        [] if status.exit_status == Some(ExitStatus::Passed) => {
             "no culprit: no case is slower or newly broken at the bad commit".into()
         }
         [] => "no culprit: the two ends could not be compared".into(),
@@ -96,12 +83,3 @@ fn text(status: &Bisection) -> String {
     lines.join("\n")
 }
 
-pub fn culprit_text(culprit: &Culprit) -> String {
-    let shown =
-        culprit.cases.iter().take(CASES).map(|effect| {
-            format!("\n  {:>8}  {} [{}]", effect_text(effect), effect.case, effect.arch)
-        });
-    let more = culprit.cases.len().checked_sub(CASES).filter(|&more| more > 0);
-    let more = more.map(|more| format!("\n  and {more} more"));
-    describe(culprit) + &shown.chain(more).collect::<String>()
-}

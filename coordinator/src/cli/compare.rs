@@ -1,25 +1,14 @@
 //! `coordinator compare`.
 
-use std::{
-    io::{self, IsTerminal},
-    path::{Path, PathBuf},
-};
+use std::{io::{self, IsTerminal}, path::{Path, PathBuf}};
 
 use anyhow::{Error, Result, bail};
 use clap::Args;
-use primfleet_analysis::Analysis;
+use primfleet_analysis::{Analysis, files};
+use primfleet_model::{ExitStatus, Renames};
 
-use super::{
-    Global,
-    connect::{Location, Needs, Session},
-    output::{printable, show},
-    report,
-};
-use crate::{
-    coordinator::run_id,
-    dispatcher::suite_policy,
-    results::{self, Operand},
-};
+use super::{connect::{Location, Needs, Session}, options::{Global, Strictness}, output::{show, warn}, report};
+use crate::{engine::run_id, workflows::results::{self, Operand}};
 
 #[derive(Args)]
 pub struct Compare {
@@ -32,9 +21,11 @@ pub struct Compare {
     /// The architecture, for files that do not state theirs
     #[arg(long, value_name = "A", value_parser = results::parse_arch)]
     arch: Option<String>,
-    /// Judge by this suite's resolution and smallest effect
+    /// Judge by this suite's resolution, smallest effect and renames
     #[arg(long, value_name = "NAME")]
     suite: Option<String>,
+    #[command(flatten)]
+    strictness: Strictness,
     /// Write the parquet files and reports here
     #[arg(long, value_name = "DIR")]
     out: Option<PathBuf>,
@@ -43,30 +34,37 @@ pub struct Compare {
 }
 
 impl Compare {
-    pub(super) async fn run(self, global: &Global) -> Result<u8> {
+    pub(super) async fn run(self, global: &Global) -> Result<ExitStatus> {
         let mut session = None;
         let base = self.operand(&self.base, global, &mut session).await?;
         let head = self.operand(&self.head, global, &mut session).await?;
-        let mut data = results::compare(base, head).map_err(Error::msg)?;
-        if let Some(name) = &self.suite {
-            let config = global.config()?;
-            let suite = config.suite(Some(name))?;
-            data.cases.iter_mut().for_each(|case| case.policy = suite_policy(suite, &case.case));
-        }
-        // The table has them too, but nobody may be reading it.
-        if global.json || !io::stdout().is_terminal() {
-            data.info.notes.iter().for_each(|note| eprintln!("warning: {}", printable(note)));
+        let config = self.suite.as_ref().map(|_| global.config()).transpose()?;
+        let suite = config.as_ref().map(|config| config.suite(self.suite.as_deref())).transpose()?;
+        let renames = Renames::new(suite.map_or(&[], |suite| &suite.renames))?;
+        let mut data = results::compare(base, head, &renames).map_err(Error::msg)?;
+        data.info.gate.fail_on.clone_from(&self.strictness.fail_on);
+        if let Some(suite) = suite {
+            data.cases.iter_mut().for_each(|case| case.policy = suite.full_policy(&case.case));
+            let ids: Vec<&str> = data.cases.iter().map(|case| case.case.as_str()).collect();
+            for pattern in suite.unmatched_policies(&ids) {
+                data.info.notes.push(format!("The suite's policy for `{pattern}` matches no case."));
+            }
         }
 
-        let analysis = Analysis::of(data);
+        let mut analysis = Analysis::of(data);
+        // The table has them too, but nobody may be reading it.
+        if global.json || !io::stdout().is_terminal() {
+            analysis.data.info.notes.iter().for_each(|note| warn(note));
+        }
         if let Some(out) = &self.out {
             report::prepare(out)?;
             analysis.write_parquet(out)?;
-            primfleet_analysis::report::write(&Analysis::read_results(out)?, out)?;
+            analysis.drop_samples();
+            primfleet_analysis::report::write(&analysis, out)?;
         }
         show(global, &analysis.to_json(), || analysis.table())?;
         if let Some(out) = &self.out {
-            eprintln!("report: {}", out.join("report.html").display());
+            eprintln!("report: {}", out.join(files::PAGE).display());
         }
         Ok(analysis.exit_status())
     }
@@ -87,10 +85,10 @@ impl Compare {
         }
         let session = match session {
             Some(session) => session,
-            None => session.insert(self.location.connect(global, Needs::Stored).await?),
+            None => session.insert(self.location.connect(global, Needs::Reading).await?),
         };
         let folder = tempfile::tempdir()?;
-        report::download(session, run, folder.path()).await?;
+        report::download(session, run_id(run)?, &[files::VERDICTS, files::RESULTS, files::SAMPLES], folder.path()).await?;
         Ok(Operand::Run(Box::new(Analysis::read_parquet(folder.path())?.data)))
     }
 }

@@ -1,26 +1,19 @@
 //! How a command reaches a coordinator: over the network, or by starting one for itself.
 
-use std::{
-    error::Error,
-    path::{Path, PathBuf},
-    time::Duration,
-};
+use std::{error::Error, path::{Path, PathBuf}, time::Duration};
 
 use anyhow::{Context, Result, bail};
 use clap::Args;
-use primfleet_agent::{Connection, Endpoint, Options};
-use primfleet_proto::{limits::MESSAGE_BYTES, runs_client::RunsClient};
+use primfleet_agent::Options;
+use primfleet_model::{RunId, RunStatus};
+use primfleet_proto::{RunRequest, Wire, connection::{Connection, Endpoint}, limits::MESSAGE_BYTES, mutes_client::MutesClient, nights_client::NightsClient, runs_client::RunsClient};
 use primfleet_suites::config::Config;
 use tokio::task::JoinHandle;
 use tokio_util::sync::CancellationToken;
 use tonic::{Code, Status};
 
-use super::{DEFAULT_DATA, Global};
-use crate::{
-    coordinator::{Coordinator, InUse, Limits, database},
-    refusal::Refusal,
-    server::{Server, local_address},
-};
+use super::options::{DEFAULT_DATA, Global};
+use crate::{api::server::{Server, local_address}, engine::{Limits, Runs, data_dir::{InUse, database}}, error::RequestError};
 
 #[derive(Args)]
 #[command(next_help_heading = "Coordinator")]
@@ -41,8 +34,10 @@ pub struct Location {
 /// What a command needs of a local coordinator.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Needs {
-    /// Only what is stored already.
-    Stored,
+    /// Only to read what is stored already, which takes no scheduler and no lock.
+    Reading,
+    /// To change what is stored already.
+    Writing,
     /// Its suites, in a data directory that may be new.
     Suites,
     /// An agent too.
@@ -67,20 +62,25 @@ impl Location {
             return dial(url, &self.endpoint);
         }
         let data = self.data.as_deref().unwrap_or(Path::new(DEFAULT_DATA));
-        if needs == Needs::Stored && !database(data).exists() {
+        if matches!(needs, Needs::Reading | Needs::Writing) && !database(data).exists() {
             bail!("{} holds no runs; is --data right?", data.display());
         }
         let config =
             if needs == Needs::Agent { global.config()? } else { global.config_if_any()? };
         let config = Config { slurm: Default::default(), ..config };
-        let coordinator = match Coordinator::open(data, config, Limits::default()) {
+        if needs == Needs::Reading {
+            let (server, token) = Server::start_read_only(Runs::open_read_only(data, config)?)?;
+            let connection = Endpoint::default().channel_with_token(&server.url, Some(token))?;
+            return Ok(Session { connection, server: Some(server), agent: None });
+        }
+        let runs = match Runs::open(data, config, Limits::default()) {
             Err(error) if error.is::<InUse>() && needs != Needs::Agent => {
                 let (url, endpoint) = local_address(data).context(error)?;
                 return dial(&url, &endpoint);
             }
             opened => opened?,
         };
-        let server = Server::start_local(coordinator)?;
+        let server = Server::start_local(runs)?;
         let (url, endpoint) = local_address(data)?;
         let mut session = dial(&url, &endpoint)?;
         if needs == Needs::Agent {
@@ -101,23 +101,19 @@ async fn start_agent(
     endpoint: Endpoint,
 ) -> Result<(CancellationToken, JoinHandle<Result<()>>)> {
     // No agent knows this address, whatever the database says of them.
-    let forget_agents = server.coordinator.dispatcher.call(|core| {
-        core.scheduler
-            .device_statuses()
-            .iter()
-            .for_each(|device| core.scheduler.leave(&device.agent));
-        Ok(())
-    });
-    forget_agents.await?;
-    let mut options = Options::new(server.url.clone(), server.coordinator.data.join("agent"));
+    let fleet = server.runs.fleet();
+    for device in fleet.devices().await? {
+        fleet.leave(device.agent).await?;
+    }
+    let mut options = Options::new(server.url.clone(), server.runs.data_dir().join("agent"));
     options.endpoint = endpoint;
     options.software = std::env::var_os("PRIMFLEET_SOFTWARE").is_some_and(|value| value == "1");
     let stop = CancellationToken::new();
     let agent = tokio::spawn(primfleet_agent::run(options, stop.clone()));
-    while !server.coordinator.dispatcher.call(|core| Ok(core.scheduler.has_agent())).await? {
+    while !fleet.has_agent().await? {
         if agent.is_finished() {
             let cause = agent.await?.err().map(|error| format!("{error:#}")).unwrap_or_default();
-            bail!(Refusal::NotNow(format!("the local agent did not start: {cause}")));
+            bail!(RequestError::NotNow(format!("the local agent did not start: {cause}")));
         }
         tokio::time::sleep(Duration::from_millis(20)).await;
     }
@@ -127,6 +123,34 @@ async fn start_agent(
 impl Session {
     pub fn runs(&self) -> RunsClient<Connection> {
         RunsClient::new(self.connection.clone()).max_decoding_message_size(MESSAGE_BYTES)
+    }
+
+    pub fn nights(&self) -> NightsClient<Connection> {
+        NightsClient::new(self.connection.clone()).max_decoding_message_size(MESSAGE_BYTES)
+    }
+
+    pub fn mutes(&self) -> MutesClient<Connection> {
+        MutesClient::new(self.connection.clone())
+    }
+
+    pub async fn status(&self, run: RunId) -> Result<RunStatus, Status> {
+        self.ask_after(run, false).await
+    }
+
+    /// With `attend`, it also says that the run's submitter still waits.
+    pub async fn ask_after(&self, run: RunId, attend: bool) -> Result<RunStatus, Status> {
+        let request = RunRequest { run: run.to_string(), attend, files: Vec::new() };
+        Ok(Wire::from_wire(self.runs().get_run(request).await?.into_inner()))
+    }
+
+    pub async fn cancel(&self, run: RunId) -> Result<RunStatus, Status> {
+        let request = RunRequest { run: run.to_string(), ..RunRequest::default() };
+        Ok(Wire::from_wire(self.runs().cancel(request).await?.into_inner()))
+    }
+
+    /// Whether the coordinator is this process, and ends with it.
+    pub fn is_coordinator(&self) -> bool {
+        self.server.is_some()
     }
 
     /// Whether the local agent has ended, so that nothing more will be measured.

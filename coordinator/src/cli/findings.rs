@@ -2,16 +2,10 @@
 
 use anyhow::Result;
 use clap::{ArgGroup, Args};
-use primfleet_proto::{AcceptRequest, Finding, ListFindingsRequest};
+use primfleet_model::{ExitStatus, Finding, format::short_range};
+use primfleet_proto::{AcceptRequest, ListFindingsRequest, Wire};
 
-use super::{
-    Global,
-    connect::{Location, Needs},
-    exit,
-    nightly::short_names,
-    output::{show, table},
-};
-use crate::bisect::effect_text;
+use super::{connect::{Location, Needs}, options::Global, output::{show, table}};
 
 #[derive(Args)]
 pub struct List {
@@ -26,16 +20,16 @@ pub struct List {
 }
 
 impl List {
-    pub(super) async fn run(self, global: &Global) -> Result<u8> {
-        let session = self.location.connect(global, Needs::Stored).await?;
+    pub(super) async fn run(self, global: &Global) -> Result<ExitStatus> {
+        let session = self.location.connect(global, Needs::Reading).await?;
         let request = ListFindingsRequest { suite: self.suite.unwrap_or_default(), all: self.all };
-        let findings = session.nights().list_findings(request).await?.into_inner().findings;
+        let findings: Vec<Finding> = Wire::from_wire(session.nights().list_findings(request).await?.into_inner().findings);
         show(global, &findings, || match (&findings[..], self.all) {
             ([], true) => "no findings".into(),
             ([], false) => "no open findings".into(),
             (findings, _) => text(findings),
         })?;
-        Ok(exit::OK)
+        Ok(ExitStatus::Passed)
     }
 }
 
@@ -56,32 +50,31 @@ pub struct Accept {
 }
 
 impl Accept {
-    pub(super) async fn run(self, global: &Global) -> Result<u8> {
-        let session = self.location.connect(global, Needs::Stored).await?;
+    pub(super) async fn run(self, global: &Global) -> Result<ExitStatus> {
+        let session = self.location.connect(global, Needs::Writing).await?;
         let culprit = self.culprit.unwrap_or_default();
         let request = AcceptRequest { findings: self.findings, culprit, reason: self.reason };
-        let findings = session.nights().accept_findings(request).await?.into_inner().findings;
+        let findings: Vec<Finding> = Wire::from_wire(session.nights().accept_findings(request).await?.into_inner().findings);
         show(global, &findings, || text(&findings))?;
-        Ok(exit::OK)
+        Ok(ExitStatus::Passed)
     }
 }
 
 fn text(findings: &[Finding]) -> String {
     let rows = findings.iter().map(|finding| {
-        let effect = finding.effect.clone().unwrap_or_default();
-        let change = finding.last_change.map(|change| format!(" {:+.1}%", change * 100.0));
+        let effect = &finding.effect;
         [
             finding.finding.to_string(),
             finding.suite.clone(),
-            effect.arch.clone(),
-            effect_text(&effect),
-            format!("{}{}", finding.last_verdict, change.unwrap_or_default()),
-            short_names(finding.culprits.iter().cloned()),
+            effect.key.platform.arch.clone(),
+            effect.text(),
+            finding.last_text(),
+            Vec::from_iter(finding.culprits.iter().map(|name| short_range(name))).join(" "),
             match finding.reason.as_str() {
-                "" => finding.state.clone(),
+                "" => finding.state.to_string(),
                 reason => format!("{}: {reason}", finding.state),
             },
-            effect.case,
+            effect.key.case.clone(),
         ]
     });
     table(["finding", "suite", "arch", "found", "last", "culprit", "state", "case"], rows)

@@ -2,7 +2,6 @@
 
 use std::{
     collections::HashMap,
-    fs,
     path::{Path, PathBuf},
     time::Duration,
 };
@@ -10,20 +9,12 @@ use std::{
 use anyhow::{Context, Result};
 use clap::Args;
 use primfleet_analysis::history::History;
+use primfleet_model::{ExitStatus, format::count};
 use primfleet_proto::{HistoryRequest, PruneRequest, histories_client::HistoriesClient};
 use serde_json::Value;
 
-use super::{
-    Global,
-    connect::{Location, Needs},
-    exit,
-    output::show,
-    report::prepare,
-};
-use crate::{
-    service::{HISTORY_FILES, HISTORY_JSON, HISTORY_TEXT},
-    submission::compile_filter,
-};
+use super::{connect::{Location, Needs}, options::Global, output::show, report::prepare};
+use crate::{api::grpc::{HISTORY_FILES, HISTORY_JSON, HISTORY_TEXT}, engine::compile_filter};
 
 #[derive(Args)]
 pub struct Show {
@@ -44,7 +35,7 @@ pub struct Show {
 }
 
 impl Show {
-    pub(super) async fn run(self, global: &Global) -> Result<u8> {
+    pub(super) async fn run(self, global: &Global) -> Result<ExitStatus> {
         self.out.as_deref().map(prepare).transpose()?;
         let (json, text) = match &self.from {
             Some(file) => self.read(file)?,
@@ -57,9 +48,9 @@ impl Show {
         if json["series"] == 0 {
             let which = if self.filter.is_some() { " that matches the filter" } else { "" };
             eprintln!("no case{which} has a time at a commit of the branch");
-            return Ok(exit::INCOMPLETE);
+            return Ok(ExitStatus::Incomplete);
         }
-        Ok(exit::OK)
+        Ok(ExitStatus::Passed)
     }
 
     fn read(&self, file: &Path) -> Result<(Value, String)> {
@@ -70,7 +61,7 @@ impl Show {
     }
 
     async fn fetch(&self, global: &Global) -> Result<(Value, String)> {
-        let session = self.location.connect(global, Needs::Stored).await?;
+        let session = self.location.connect(global, Needs::Reading).await?;
         let request = HistoryRequest {
             suite: self.suite.clone().unwrap_or_default(),
             filter: self.filter.clone().unwrap_or_default(),
@@ -86,8 +77,7 @@ impl Show {
             |name| files.remove(name).with_context(|| format!("the coordinator sent no {name}"));
         if let Some(out) = &self.out {
             for name in HISTORY_FILES {
-                fs::write(out.join(name), take(name)?)
-                    .with_context(|| format!("cannot write in {}", out.display()))?;
+                primfleet_analysis::files::replace(&out.join(name), &take(name)?)?;
             }
         }
         Ok((serde_json::from_slice(&take(HISTORY_JSON)?)?, String::from_utf8(take(HISTORY_TEXT)?)?))
@@ -110,8 +100,8 @@ pub struct Prune {
 }
 
 impl Prune {
-    pub(super) async fn run(self, global: &Global) -> Result<u8> {
-        let session = self.location.connect(global, Needs::Stored).await?;
+    pub(super) async fn run(self, global: &Global) -> Result<ExitStatus> {
+        let session = self.location.connect(global, Needs::Writing).await?;
         let request = PruneRequest {
             suite: self.suite.unwrap_or_default(),
             older_than_ms: self.older_than.as_millis().try_into().unwrap_or(u64::MAX),
@@ -121,10 +111,9 @@ impl Prune {
         let pruned = client.prune_samples(request).await?.into_inner();
         show(global, &pruned, || {
             let verb = if self.dry_run { "would delete" } else { "deleted" };
-            let (runs, size) = (pruned.runs, pruned.bytes as f64 / f64::from(1 << 20));
-            let noun = if runs == 1 { "run" } else { "runs" };
-            format!("{verb} the raw samples of {runs} {noun}: {size:.1} MiB")
+            let (runs, size) = (count(pruned.runs as usize, "run"), pruned.bytes as f64 / f64::from(1 << 20));
+            format!("{verb} the raw samples of {runs}: {size:.1} MiB")
         })?;
-        Ok(exit::OK)
+        Ok(ExitStatus::Passed)
     }
 }

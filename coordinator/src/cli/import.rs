@@ -4,17 +4,13 @@ use std::path::PathBuf;
 
 use anyhow::{Result, bail, ensure};
 use clap::Args;
+use primfleet_model::{ExitStatus, format::printable};
 use primfleet_proto::{ImportRequest, limits::MESSAGE_BYTES};
 use prost::Message;
 use serde_json::json;
 
-use super::{
-    Global,
-    connect::{Location, Needs},
-    exit,
-    output::{printable, show},
-};
-use crate::results;
+use super::{connect::{Location, Needs}, options::Global, output::{show, warn}};
+use crate::workflows::results;
 
 #[derive(Args)]
 pub struct Import {
@@ -35,7 +31,7 @@ pub struct Import {
 }
 
 impl Import {
-    pub(super) async fn run(self, global: &Global) -> Result<u8> {
+    pub(super) async fn run(self, global: &Global) -> Result<ExitStatus> {
         let files = self.files.iter().map(|path| results::read(path, self.arch.as_deref()));
         let files = files.collect::<Result<Vec<_>, _>>()?;
         if let Some(arch) = &self.arch {
@@ -59,7 +55,7 @@ impl Import {
 
         let session = self.location.connect(global, Needs::Suites).await?;
         let response = session.runs().import(request).await?.into_inner();
-        response.notes.iter().for_each(|note| eprintln!("warning: {}", printable(note)));
+        response.notes.iter().for_each(|note| warn(note));
         for (file, run) in &response.known {
             eprintln!("{} is already imported, in run {run}", printable(file));
         }
@@ -70,6 +66,6 @@ impl Import {
             "run": response.run, "cases": response.cases, "known": response.known, "notes": response.notes,
         });
         show(global, &json, || response.run.clone())?;
-        Ok(exit::OK)
+        Ok(ExitStatus::Passed)
     }
 }

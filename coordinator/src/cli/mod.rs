@@ -6,36 +6,28 @@ mod bisect;
 mod compare;
 mod connect;
 mod findings;
-mod follow;
 mod history;
 mod import;
+mod mute;
 mod nightly;
+mod options;
 mod output;
 mod report;
 mod serve;
 mod status;
 mod submit;
 mod tune;
-mod watch;
+mod wait;
 
-use std::{io::Write, path::PathBuf, process::ExitCode};
+use std::{io::Write, process::ExitCode};
 
 use anyhow::Result;
-use clap::{Args, CommandFactory, Parser, Subcommand};
-use primfleet_suites::config::Config;
+use clap::{CommandFactory, Parser, Subcommand};
+use options::Global;
+use primfleet_model::ExitStatus;
 use tonic::{Code, Status};
 
-use crate::refusal::Refusal;
-
-/// The exit statuses that do not come from verdicts.
-mod exit {
-    pub const OK: u8 = 0;
-    pub const BAD_INPUT: u8 = 2;
-    pub const INCOMPLETE: u8 = 3;
-}
-
-const DEFAULT_DATA: &str = "primfleet-data";
-const DEFAULT_CONFIG: &str = "primfleet.toml";
+use crate::error::RequestError;
 
 /// Did this commit make anything slower or wrong, on any of our GPUs?
 #[derive(Parser)]
@@ -52,33 +44,9 @@ struct Cli {
 
 const EXIT_HELP: &str = "Exit status, first that applies:
   2  bad usage or input
-  1  a case regressed or newly broke, or head does not build
-  3  the run is incomplete, base does not build, or nothing could be measured
+  1  a case regressed, newly broke or is newly skipped, or head alone does not build
+  3  the run is incomplete, base does not build, or head has no time at all
   0  otherwise";
-
-#[derive(Args)]
-struct Global {
-    /// The suites' configuration, for `serve` and `--local` [default: primfleet.toml]
-    #[arg(long, global = true, value_name = "FILE")]
-    config: Option<PathBuf>,
-    /// Print JSON in place of text; with `serve`, log as JSON
-    #[arg(long, global = true)]
-    json: bool,
-}
-
-impl Global {
-    fn config(&self) -> Result<Config> {
-        Ok(Config::load(self.config.as_deref().unwrap_or(DEFAULT_CONFIG.as_ref()))?)
-    }
-
-    /// For commands that can do without suites: none, if no file is named and none is at hand.
-    fn config_if_any(&self) -> Result<Config> {
-        if self.config.is_none() && !std::fs::exists(DEFAULT_CONFIG)? {
-            return Ok(Config { suites: Default::default(), slurm: Default::default() });
-        }
-        self.config()
-    }
-}
 
 #[derive(Subcommand)]
 enum Command {
@@ -114,6 +82,12 @@ enum Command {
     Findings(findings::List),
     /// Close findings, with a reason
     Accept(findings::Accept),
+    /// Let some cases fail no run, until a date; they are still measured and shown
+    Mute(mute::Add),
+    /// End a mute early
+    Unmute(mute::Remove),
+    /// Show the mutes in force
+    Mutes(mute::List),
     /// Delete the raw samples of old runs; their verdicts, reports and history stay
     Prune(history::Prune),
     /// Give a device, or all of a node's, no more work
@@ -123,7 +97,7 @@ enum Command {
 }
 
 impl Command {
-    async fn run(self, global: &Global) -> Result<u8> {
+    async fn run(self, global: &Global) -> Result<ExitStatus> {
         match self {
             Command::Serve(command) => command.run(global).await,
             Command::Access(command) => command.run(global).await,
@@ -141,6 +115,9 @@ impl Command {
             Command::Nights(command) => command.run(global).await,
             Command::Findings(command) => command.run(global).await,
             Command::Accept(command) => command.run(global).await,
+            Command::Mute(command) => command.run(global).await,
+            Command::Unmute(command) => command.run(global).await,
+            Command::Mutes(command) => command.run(global).await,
             Command::Prune(command) => command.run(global).await,
             Command::Drain(command) => command.run(global).await,
             Command::Restore(command) => command.run(global).await,
@@ -168,27 +145,28 @@ pub fn main() -> ExitCode {
         runtime.shutdown_background();
         outcome
     });
-    ExitCode::from(outcome.unwrap_or_else(|error| {
+    let status = outcome.unwrap_or_else(|error| {
         let (message, status) = explain(&error);
         eprintln!("error: {message}");
         status
-    }))
+    });
+    ExitCode::from(status.code())
 }
 
-fn explain(error: &anyhow::Error) -> (String, u8) {
+fn explain(error: &anyhow::Error) -> (String, ExitStatus) {
     let Some(status) = error.downcast_ref::<Status>() else {
-        let not_now = matches!(error.downcast_ref(), Some(Refusal::NotNow(_)));
-        return (format!("{error:#}"), if not_now { exit::INCOMPLETE } else { exit::BAD_INPUT });
+        let not_now = matches!(error.downcast_ref(), Some(RequestError::NotNow(_)));
+        return (format!("{error:#}"), if not_now { ExitStatus::Incomplete } else { ExitStatus::BadInput });
     };
     match status.code() {
         Code::InvalidArgument
         | Code::NotFound
         | Code::OutOfRange
         | Code::Unauthenticated
-        | Code::PermissionDenied => (status.message().to_owned(), exit::BAD_INPUT),
+        | Code::PermissionDenied => (status.message().to_owned(), ExitStatus::BadInput),
         _ if connect::is_unreachable(status) => {
-            (format!("cannot reach the coordinator: {}", error.root_cause()), exit::INCOMPLETE)
+            (format!("cannot reach the coordinator: {}", error.root_cause()), ExitStatus::Incomplete)
         }
-        _ => (status.message().to_owned(), exit::INCOMPLETE),
+        _ => (status.message().to_owned(), ExitStatus::Incomplete),
     }
 }

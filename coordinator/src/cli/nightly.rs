@@ -1,29 +1,14 @@
 //! `coordinator nightly` and `coordinator nights`.
 
 use anyhow::Result;
-use chrono::{DateTime, Local};
 use clap::Args;
-use primfleet_agent::Connection;
-use primfleet_proto::{
-    ListNightsRequest, Night, NightList, NightRequest, StartNightRequest, limits::MESSAGE_BYTES,
-    nights_client::NightsClient,
-};
+use primfleet_model::{ExitStatus, Night, NightList, NightState, format::short_range};
+use primfleet_proto::{ListNightsRequest, NightRequest, StartNightRequest, Wire};
 
-use super::{
-    Global,
-    bisect::culprit_text,
-    connect::{Location, Needs, Session},
-    exit,
-    output::{show, table},
-    watch::{Stage, watch},
-};
-use crate::{bisect::culprit_name, nightly::PENDING};
+use super::{connect::{Location, Needs, Session}, options::Global, output::{culprit_text, local_time, show, table}, wait::{self, Stage}};
+use crate::workflows::nightly::Nightly;
 
-impl Session {
-    pub fn nights(&self) -> NightsClient<Connection> {
-        NightsClient::new(self.connection.clone()).max_decoding_message_size(MESSAGE_BYTES)
-    }
-}
+const TIME_FORMAT: &str = "%F %R %:z";
 
 #[derive(Args)]
 pub struct Start {
@@ -41,7 +26,7 @@ pub struct Start {
 }
 
 impl Start {
-    pub(super) async fn run(self, global: &Global) -> Result<u8> {
+    pub(super) async fn run(self, global: &Global) -> Result<ExitStatus> {
         let mut session = self.location.connect(global, Needs::Agent).await?;
         let outcome = self.start(&mut session).await;
         let night = session.close(outcome).await?;
@@ -49,31 +34,31 @@ impl Start {
             Some(night) => night_text(night),
             None => "the tip is already measured; give --base to measure it again".into(),
         })?;
-        Ok(night.and_then(|night| night.exit_status).map_or(exit::OK, |status| status as u8))
+        Ok(night.and_then(|night| night.exit_status).unwrap_or_default())
     }
 
     async fn start(&self, session: &mut Session) -> Result<Option<Night>> {
         let [suite, base] = [&self.suite, &self.base].map(|text| text.clone().unwrap_or_default());
         let started = session.nights().start_night(StartNightRequest { suite, base }).await?;
-        let (night, suite) = match started.into_inner().night {
+        let (night, suite) = match started.into_inner().night.map(Night::from_wire) {
             Some(night) if self.wait || self.location.local => (night.night, night.suite),
             other => return Ok(other),
         };
         if let Some(server) = &mut session.server {
-            server.spawn(server.coordinator.clone().attend_nights(suite, false));
+            server.spawn(Nightly { runs: server.runs.clone() }.attend_nights(suite, false));
         }
         let session = &*session;
         let ask = async || {
-            let status = session.nights().get_night(NightRequest { night }).await?.into_inner();
+            let status = Night::from_wire(session.nights().get_night(NightRequest { night }).await?.into_inner());
             // A coordinator of this command's own must stay to call the webhook.
-            let owes = session.server.is_some() && status.webhook == PENDING;
-            let run = status.runs.first().copied().filter(|_| status.state == "measuring");
+            let owes = session.is_coordinator() && status.webhook == Night::WEBHOOK_PENDING;
+            let run = status.runs.first().copied().filter(|_| status.state == NightState::Measuring);
             Ok(match status.exit_status {
                 Some(_) if !owes => Stage::Done(Some(status)),
-                _ => Stage::Busy(format!("night {night}: {}", status.state), run),
+                _ => wait::step(session, format!("night {night}: {}", status.state), run).await?,
             })
         };
-        watch(session, &format!("night {night}"), ask).await
+        wait::for_resumable(session, &format!("night {night}"), ask).await
     }
 }
 
@@ -91,24 +76,24 @@ pub struct List {
 }
 
 impl List {
-    pub(super) async fn run(self, global: &Global) -> Result<u8> {
-        let session = self.location.connect(global, Needs::Stored).await?;
+    pub(super) async fn run(self, global: &Global) -> Result<ExitStatus> {
+        let session = self.location.connect(global, Needs::Reading).await?;
         if let Some(night) = self.night {
-            let night = session.nights().get_night(NightRequest { night }).await?.into_inner();
+            let night = Night::from_wire(session.nights().get_night(NightRequest { night }).await?.into_inner());
             show(global, &night, || night_text(&night))?;
         } else {
             let request =
                 ListNightsRequest { suite: self.suite.unwrap_or_default(), limit: self.limit };
-            let list = session.nights().list_nights(request).await?.into_inner();
+            let list = NightList::from_wire(session.nights().list_nights(request).await?.into_inner());
             show(global, &list, || list_text(&list))?;
         }
-        Ok(exit::OK)
+        Ok(ExitStatus::Passed)
     }
 }
 
 fn list_text(NightList { schedules, nights }: &NightList) -> String {
     let schedules = schedules.iter().map(|each| {
-        let due = each.due_unix_ms.map_or("never".into(), local_time);
+        let due = each.due_unix_ms.map_or("never".into(), |due| local_time(due, TIME_FORMAT));
         let last = if each.last.is_empty() { "nothing yet" } else { &each.last };
         let (suite, cron, zone) = (&each.suite, &each.schedule, &each.time_zone);
         format!("{suite}: \"{cron}\" in {zone}; next: {due}; last: {last}\n")
@@ -116,12 +101,12 @@ fn list_text(NightList { schedules, nights }: &NightList) -> String {
     let rows = nights.iter().map(|night| {
         [
             night.night.to_string(),
-            local_time(night.started_unix_ms),
+            local_time(night.started_unix_ms, TIME_FORMAT),
             night.suite.clone(),
             format!("{:.12}", night.head_commit),
             numbers(&night.runs),
             state_text(night),
-            short_names(night.culprits.iter().map(culprit_name)),
+            Vec::from_iter(night.culprits.iter().map(|culprit| short_range(&culprit.name()))).join(" "),
         ]
     });
     let header = ["night", "started", "suite", "tip", "run", "state", "culprits"];
@@ -148,29 +133,16 @@ fn night_text(night: &Night) -> String {
 fn state_text(night: &Night) -> String {
     let Night { opened, closed, open, .. } = night;
     match night.exit_status {
-        None => night.state.clone(),
+        None => night.state.to_string(),
         Some(_) if !night.unbuildable.is_empty() => {
             format!("does not build for {}", night.unbuildable.join(", "))
         }
         Some(status) => {
-            format!("exit status {status}; {opened} opened, {closed} closed, {open} open")
+            format!("exit status {}; {opened} opened, {closed} closed, {open} open", status.code())
         }
     }
 }
 
-/// Culprits, with their hashes abbreviated.
-pub fn short_names(culprits: impl Iterator<Item = String>) -> String {
-    let short = |name: String| {
-        name.split("..").map(|hash| format!("{hash:.12}")).collect::<Vec<_>>().join("..")
-    };
-    culprits.map(short).collect::<Vec<_>>().join(" ")
-}
-
 fn numbers(runs: &[u64]) -> String {
     runs.iter().map(u64::to_string).collect::<Vec<_>>().join(", ")
-}
-
-fn local_time(unix_ms: u64) -> String {
-    let time = DateTime::from_timestamp_millis(unix_ms as i64).unwrap_or_default();
-    time.with_timezone(&Local).format("%F %R %:z").to_string()
 }

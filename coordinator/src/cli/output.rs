@@ -1,12 +1,17 @@
 //! Printing for people and for programs.
 
-use std::io::{self, Write};
+use std::{io::{self, Write}, time::Duration};
 
 use anyhow::Result;
+use chrono::{DateTime, Local};
 use comfy_table::{Table, presets};
+use primfleet_model::{ArchStatus, CaseKey, Culprit, Millis, RunState, RunStatus, format::printable};
 use serde::Serialize;
 
-use super::Global;
+use super::options::Global;
+
+/// How many of a culprit's cases are shown. `--json` has all.
+const CASES: usize = 10;
 
 /// Prints `value` as JSON under `--json`, and otherwise `text`.
 pub fn show(global: &Global, value: &impl Serialize, text: impl FnOnce() -> String) -> Result<()> {
@@ -19,9 +24,8 @@ pub fn show(global: &Global, value: &impl Serialize, text: impl FnOnce() -> Stri
     }
 }
 
-/// Commit subjects and logs are other people's text, and must not steer the terminal.
-pub fn printable(text: &str) -> String {
-    text.replace(|c: char| c.is_control() && c != '\n' && c != '\t', "")
+pub fn warn(text: &str) {
+    eprintln!("warning: {}", printable(text));
 }
 
 pub fn table<const N: usize>(
@@ -34,4 +38,55 @@ pub fn table<const N: usize>(
         column.set_padding((0, 2));
     });
     table.trim_fmt()
+}
+
+/// Where a run stands, on one line.
+pub fn progress_text(run: &RunStatus) -> String {
+    let mut parts: Vec<String> = match run.exit_status {
+        Some(exit_status) => {
+            let verdicts = run.verdicts.iter().map(|(verdict, count)| format!("{count} {verdict}"));
+            [format!("finished with exit status {}", exit_status.code())]
+                .into_iter()
+                .chain(verdicts)
+                .collect()
+        }
+        None if run.state == RunState::Reporting => vec!["writing the report".into()],
+        None => run.archs.iter().map(arch_text).collect(),
+    };
+    if let Some(seconds) = run.seconds_left.filter(|_| run.state == RunState::Measuring) {
+        let rounded =
+            if seconds < 120.0 { seconds.ceil() } else { (seconds / 60.0).round() * 60.0 };
+        parts.push(format!(
+            "about {} left",
+            humantime::format_duration(Duration::from_secs(rounded as u64))
+        ));
+    }
+    parts.join("; ")
+}
+
+fn arch_text(status: &ArchStatus) -> String {
+    let ArchStatus { arch, state, detail, cases, rounds_done, rounds_planned, build_output } = status;
+    match state {
+        RunState::Measuring => format!("{arch}: {rounds_done} of {rounds_planned} rounds of {cases} cases"),
+        RunState::Building if !build_output.is_empty() => format!("{arch}: {state} {detail}: {build_output}"),
+        RunState::Waiting => format!("{arch}: {detail}"),
+        _ => format!("{arch}: {state} {detail}").trim_end().to_owned(),
+    }
+}
+
+pub fn culprit_text(culprit: &Culprit) -> String {
+    let shown =
+        culprit.cases.iter().take(CASES).map(|effect| {
+            let CaseKey { case, platform } = &effect.key;
+format!("\n  {:>8}  {case} [{}]", effect.text(), platform.arch)
+        });
+    let more = culprit.cases.len().checked_sub(CASES).filter(|&more| more > 0);
+    let more = more.map(|more| format!("\n  and {more} more"));
+    culprit.text() + &shown.chain(more).collect::<String>()
+}
+
+/// In this machine's time zone, with a `strftime` format.
+pub fn local_time(unix_ms: Millis, format: &str) -> String {
+    let time = DateTime::from_timestamp_millis(unix_ms as i64).unwrap_or_default();
+    time.with_timezone(&Local).format(format).to_string()
 }

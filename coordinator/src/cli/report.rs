@@ -1,25 +1,15 @@
 //! `coordinator report`, and how any command fetches and shows a finished run.
 
-use std::{
-    collections::BTreeMap,
-    fs,
-    io::Write,
-    os::unix::fs::PermissionsExt,
-    path::{Path, PathBuf},
-};
+use std::{collections::BTreeMap, fs, path::{Path, PathBuf}};
 
 use anyhow::{Context, Result};
 use clap::Args;
-use primfleet_analysis::Analysis;
+use primfleet_analysis::{Analysis, files::{self, Draft, RUN_FILES}};
+use primfleet_model::{ExitStatus, Origin, RunId, RunState, format::printable};
 use primfleet_proto::RunRequest;
 
-use super::{
-    Global,
-    connect::{Location, Needs, Session},
-    follow::follow,
-    output::{printable, show},
-};
-use crate::{coordinator::run_id, service::REPORT_FILES};
+use super::{connect::{Location, Needs, Session}, options::Global, output::show, wait};
+use crate::engine::run_id;
 
 #[derive(Args)]
 pub struct Report {
@@ -35,18 +25,23 @@ pub struct Report {
 }
 
 impl Report {
-    pub(super) async fn run(self, global: &Global) -> Result<u8> {
-        let session = self.location.connect(global, Needs::Stored).await?;
-        let status =
-            session.runs().get_run(RunRequest { run: self.run.clone() }).await?.into_inner();
-        // A coordinator that was started for this command has no agent to finish a run with.
-        if status.state == "reporting" || (self.wait && session.server.is_none()) {
-            follow(&session, &self.run).await?;
+    pub(super) async fn run(self, global: &Global) -> Result<ExitStatus> {
+        let run = run_id(&self.run)?;
+        let mut session = self.location.connect(global, Needs::Reading).await?;
+        let status = session.status(run).await?;
+        if status.state == RunState::Reporting || (self.wait && status.state != RunState::Finished) {
+            // That takes a coordinator: the one that has the directory, or else this process, which
+            // can write a report but has no agent to measure with.
+            session = self.location.connect(global, Needs::Writing).await?;
+            if status.state == RunState::Reporting || !session.is_coordinator() {
+                wait::for_run(&session, run, false).await?;
+            }
         }
         // A night's culprits are found after its parquet files are written.
-        let later = status.notes.iter().filter(|_| status.origin == "nightly");
-        later.for_each(|note| eprintln!("{}", printable(note)));
-        present(global, &session, &self.run, self.out.as_deref()).await
+        if status.origin == Origin::Nightly {
+            status.notes.iter().for_each(|note| eprintln!("{}", printable(note)));
+        }
+        present(global, &session, run, self.out.as_deref()).await
     }
 }
 
@@ -57,61 +52,47 @@ pub fn prepare(out: &Path) -> Result<()> {
 }
 
 /// Prints a finished run's verdicts and where its report is, and returns its exit status.
-pub(super) async fn present(
-    global: &Global,
-    session: &Session,
-    run: &str,
-    out: Option<&Path>,
-) -> Result<u8> {
+pub(super) async fn present(global: &Global, session: &Session, run: RunId, out: Option<&Path>) -> Result<ExitStatus> {
     let scratch = tempfile::tempdir()?;
-    let folder = out.unwrap_or(scratch.path());
-    download(session, run, folder).await?;
-    let analysis = Analysis::read_results(folder)?;
+    let (folder, names) = match out {
+        Some(out) => (out, &RUN_FILES[..]),
+        None => (scratch.path(), &[files::VERDICTS, files::FAILURES_JSON][..]),
+    };
+    download(session, run, names, folder).await?;
+    let analysis = Analysis::read_verdicts(folder)?;
     show(global, &analysis.to_json(), || analysis.table())?;
-    match (out, &session.server) {
-        (Some(out), _) => eprintln!("report: {}", out.join("report.html").display()),
-        (None, Some(server)) => {
-            eprintln!(
-                "report: {}",
-                server.coordinator.run_folder(run_id(run)?).await?.join("report.html").display()
-            );
-        }
-        (None, None) => eprintln!("for the report: coordinator report {run} --out DIR"),
+    let kept = match (out, &session.server) {
+        (Some(out), _) => Some(out.to_owned()),
+        (None, Some(server)) => Some(server.runs.folder(run).await?),
+        (None, None) => None,
+    };
+    match kept {
+        Some(folder) => eprintln!("report: {}", folder.join(files::PAGE).display()),
+        None => eprintln!("for the report: coordinator report {run} --out DIR"),
     }
     Ok(analysis.exit_status())
 }
 
-/// Replaces the run files in `folder` once all of them have arrived.
-pub async fn download(session: &Session, run: &str, folder: &Path) -> Result<()> {
-    let mut chunks =
-        session.runs().fetch_report(RunRequest { run: run.to_owned() }).await?.into_inner();
-    let mut files = BTreeMap::new();
+/// Replaces the files of these names in `folder`, once all of them have arrived.
+pub async fn download(session: &Session, run: RunId, names: &[&str], folder: &Path) -> Result<()> {
+    let files = names.iter().map(|&name| name.to_owned()).collect();
+    let request = RunRequest { run: run.to_string(), files, attend: false };
+    let mut chunks = session.runs().fetch_report(request).await?.into_inner();
+    let mut drafts = BTreeMap::new();
     while let Some(chunk) = chunks.message().await? {
-        // Only names that are known here become paths. A newer coordinator may send others.
-        let Some(name) = REPORT_FILES.into_iter().find(|name| *name == chunk.name) else {
-            continue;
-        };
-        if !files.contains_key(name) {
+        // Only the names that were asked for become paths. An older coordinator sends all that it has.
+        let Some(&name) = names.iter().find(|name| **name == chunk.name) else { continue };
+        if !drafts.contains_key(name) {
             prepare(folder)?;
-            files.insert(
-                name,
-                tempfile::Builder::new()
-                    .permissions(PermissionsExt::from_mode(0o666))
-                    .tempfile_in(folder)?,
-            );
+            drafts.insert(name, Draft::new(&folder.join(name))?);
         }
-        files[name]
-            .as_file()
-            .write_all(&chunk.data)
-            .with_context(|| format!("cannot write in {}", folder.display()))?;
+        drafts[name].append(&chunk.data)?;
     }
-    for name in REPORT_FILES {
-        let path = folder.join(name);
-        match files.remove(name) {
-            Some(file) => drop(file.persist(path)?),
+    for name in names {
+        match drafts.remove(name) {
+            Some(draft) => draft.publish()?,
             // Another run's file must not pass for this one's.
-            None if path.exists() => fs::remove_file(path)?,
-            None => {}
+            None => files::remove(&folder.join(name))?,
         }
     }
     Ok(())

@@ -8,15 +8,11 @@ use std::{
 
 use anyhow::{Result, ensure};
 use clap::Args;
+use primfleet_model::ExitStatus;
 use primfleet_suites::parse_size;
 
-use super::{DEFAULT_DATA, Global, exit, follow::Interrupts};
-use crate::{
-    coordinator::{Coordinator, Limits},
-    server::Server,
-};
-
-pub const DEFAULT_PORT: u16 = 7311;
+use super::{options::{DEFAULT_DATA, DEFAULT_PORT, Global}, wait::Interrupts};
+use crate::{api::server::Server, engine::{Limits, Runs}, slurm::SlurmStarter, workflows::{bisect::Bisector, nightly::Nightly}};
 
 #[derive(Args)]
 pub struct Serve {
@@ -35,7 +31,7 @@ pub struct Serve {
 }
 
 impl Serve {
-    pub(super) async fn run(self, global: &Global) -> Result<u8> {
+    pub(super) async fn run(self, global: &Global) -> Result<ExitStatus> {
         let default = Limits::default();
         let limits = Limits {
             lease: self.lease_timeout.unwrap_or(default.lease),
@@ -44,16 +40,16 @@ impl Serve {
         let sensible = Duration::from_secs(1)..=Duration::from_secs(24 * 3600);
         ensure!(sensible.contains(&limits.lease), "--lease-timeout must be between 1s and 24h");
         let mut interrupts = Interrupts::new()?;
-        let coordinator = Coordinator::open(&self.data, global.config()?, limits)?;
-        let mut server = Server::start(coordinator, self.listen)?;
-        server.spawn(server.coordinator.clone().start_agents(server.url.clone()));
-        server.spawn(server.coordinator.clone().resume_bisections());
-        server.spawn(server.coordinator.clone().run_nights());
+        let runs = Runs::open(&self.data, global.config()?, limits)?;
+        let mut server = Server::start(runs.clone(), self.listen)?;
+        server.spawn(SlurmStarter(runs.clone()).run(server.url.clone()));
+        server.spawn(Bisector { runs: runs.clone() }.resume());
+        server.spawn(Nightly { runs }.run());
         tracing::info!(url = server.url, "listening");
         tokio::select! {
             failure = server.failure() => failure?,
             () = interrupts.next() => tracing::info!("stopping; unfinished runs resume at the next start"),
         }
-        Ok(exit::OK)
+        Ok(ExitStatus::Passed)
     }
 }

@@ -1,21 +1,12 @@
 //! `coordinator status` and `coordinator cancel`.
 
-use std::time::Duration;
-
 use anyhow::Result;
-use chrono::{DateTime, Local};
 use clap::Args;
-use primfleet_proto::{ArchStatus, ListRunsRequest, RunProblem, RunRequest, RunStatus};
+use primfleet_model::{ExitStatus, Problem, RunStatus};
+use primfleet_proto::{ListRunsRequest, Wire};
 
-use super::{
-    Global,
-    connect::{Location, Needs},
-    exit,
-    output::{show, table},
-};
-
-/// How much of a failed build's log is shown. `--json` and the report have more.
-const LOG_LINES: usize = 25;
+use super::{connect::{Location, Needs}, options::Global, output::{local_time, progress_text, show, table}};
+use crate::engine::run_id;
 
 #[derive(Args)]
 pub struct Show {
@@ -28,21 +19,17 @@ pub struct Show {
 }
 
 impl Show {
-    pub(super) async fn run(self, global: &Global) -> Result<u8> {
-        let session = self.location.connect(global, Needs::Stored).await?;
+    pub(super) async fn run(self, global: &Global) -> Result<ExitStatus> {
+        let session = self.location.connect(global, Needs::Reading).await?;
         if let Some(run) = self.run {
-            let status = session.runs().get_run(RunRequest { run }).await?.into_inner();
+            let status = session.status(run_id(&run)?).await?;
             show(global, &status, || run_text(&status))?;
         } else {
-            let runs = session
-                .runs()
-                .list_runs(ListRunsRequest { limit: self.limit })
-                .await?
-                .into_inner()
-                .runs;
+            let listed = session.runs().list_runs(ListRunsRequest { limit: self.limit }).await?;
+            let runs: Vec<RunStatus> = Wire::from_wire(listed.into_inner().runs);
             show(global, &runs, || list_text(&runs))?;
         }
-        Ok(exit::OK)
+        Ok(ExitStatus::Passed)
     }
 }
 
@@ -54,11 +41,11 @@ pub struct Cancel {
 }
 
 impl Cancel {
-    pub(super) async fn run(self, global: &Global) -> Result<u8> {
-        let session = self.location.connect(global, Needs::Stored).await?;
-        let status = session.runs().cancel(RunRequest { run: self.run }).await?.into_inner();
+    pub(super) async fn run(self, global: &Global) -> Result<ExitStatus> {
+        let session = self.location.connect(global, Needs::Writing).await?;
+        let status = session.cancel(run_id(&self.run)?).await?;
         show(global, &status, || run_text(&status))?;
-        Ok(exit::OK)
+        Ok(ExitStatus::Passed)
     }
 }
 
@@ -67,12 +54,10 @@ fn list_text(runs: &[RunStatus]) -> String {
         return "no runs".into();
     }
     let rows = runs.iter().map(|run| {
-        let submitted =
-            DateTime::from_timestamp_millis(run.submitted_unix_ms as i64).unwrap_or_default();
         [
-            run.run.clone(),
-            submitted.with_timezone(&Local).format("%F %R").to_string(),
-            run.origin.clone(),
+            run.run.to_string(),
+            local_time(run.submitted_unix_ms, "%F %R"),
+            run.origin.to_string(),
             run.suite.clone(),
             format!("{:.12}", run.head_commit),
             format!("{:.12}", run.base_commit),
@@ -89,45 +74,7 @@ fn run_text(run: &RunStatus) -> String {
         format!("base {}", run.base_commit),
     ];
     lines.extend(run.notes.iter().cloned());
-    lines.extend(run.problems.iter().map(problem_text));
+    lines.extend(run.problems.iter().map(Problem::text));
     lines.join("\n")
 }
 
-/// Where a run stands, on one line.
-pub fn progress_text(run: &RunStatus) -> String {
-    let mut parts: Vec<String> = match run.exit_status {
-        Some(exit_status) => {
-            let verdicts = run.verdicts.iter().map(|(verdict, count)| format!("{count} {verdict}"));
-            [format!("finished with exit status {exit_status}")]
-                .into_iter()
-                .chain(verdicts)
-                .collect()
-        }
-        None if run.state == "reporting" => vec!["writing the report".into()],
-        None => run.archs.iter().map(arch_text).collect(),
-    };
-    if let Some(seconds) = run.seconds_left.filter(|_| run.state == "measuring") {
-        let rounded =
-            if seconds < 120.0 { seconds.ceil() } else { (seconds / 60.0).round() * 60.0 };
-        parts.push(format!(
-            "about {} left",
-            humantime::format_duration(Duration::from_secs(rounded as u64))
-        ));
-    }
-    parts.join("; ")
-}
-
-fn arch_text(status: &ArchStatus) -> String {
-    let ArchStatus { arch, state, detail, cases, rounds_done, rounds_planned } = status;
-    match state.as_str() {
-        "measuring" => format!("{arch}: {rounds_done} of {rounds_planned} rounds of {cases} cases"),
-        "waiting" => format!("{arch}: {detail}"),
-        _ => format!("{arch}: {state} {detail}").trim_end().to_owned(),
-    }
-}
-
-pub fn problem_text(problem: &RunProblem) -> String {
-    let log: Vec<&str> = problem.log.lines().collect();
-    let end = log[log.len().saturating_sub(LOG_LINES)..].iter().map(|line| format!("\n  | {line}"));
-    format!("{}: {}{}", problem.arch, problem.message, end.collect::<String>())
-}

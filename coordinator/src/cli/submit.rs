@@ -2,19 +2,12 @@
 
 use std::{path::PathBuf, time::Duration};
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use clap::Args;
-use primfleet_proto::SubmitRequest;
-use primfleet_suites::parse_size;
+use primfleet_model::{ExitStatus, RunState, RunStatus, Waiver, format::{parse_percentage, printable}};
+use primfleet_proto::{SubmitRequest, Wire};
 
-use super::{
-    Global,
-    connect::{Location, Needs, Session},
-    exit,
-    follow::follow,
-    output::{printable, show},
-    report,
-};
+use super::{connect::{Location, Needs, Session}, options::{Author, Global, Scope, Strictness}, output::show, report, wait};
 
 #[derive(Args)]
 pub struct Submit {
@@ -33,79 +26,101 @@ pub struct Submit {
     /// End the run after this long, with what it has [default: the suite's deadline]
     #[arg(long, value_name = "DURATION", value_parser = humantime::parse_duration)]
     deadline: Option<Duration>,
-    /// Wait for the verdicts, and exit by them; implied by --out and --local
+    /// Build both sides afresh, whatever is cached
+    #[arg(long)]
+    rebuild: bool,
+    #[command(flatten)]
+    strictness: Strictness,
+    /// Cancel the suite's unfinished runs that were submitted with this key, such as a pull request's
+    #[arg(long, value_name = "KEY")]
+    supersede: Option<String>,
+    /// Cancel the run if this command is interrupted or killed
+    #[arg(long)]
+    cancel_on_exit: bool,
+    /// Wait for the verdicts, and exit by them; implied by --out, --cancel-on-exit and --local
     #[arg(long)]
     wait: bool,
     /// Write the parquet files and reports here
     #[arg(long, value_name = "DIR")]
     out: Option<PathBuf>,
     #[command(flatten)]
+    waivers: Waivers,
+    #[command(flatten)]
     location: Location,
 }
 
-/// What to measure on, and with which inputs.
 #[derive(Args)]
-pub struct Scope {
-    /// The suite; may be left out where there is one
-    #[arg(long, value_name = "NAME")]
-    suite: Option<String>,
-    /// The architectures [default: all that the fleet has]
-    #[arg(long, value_name = "A,B", value_delimiter = ',')]
-    arch: Vec<String>,
-    /// The input size, such as 128MiB [default: each case's own]
-    #[arg(long, value_parser = parse_size)]
-    size: Option<u64>,
-    /// The seed of the inputs
-    #[arg(long, value_name = "N")]
-    seed: Option<u32>,
+#[command(next_help_heading = "Waiver")]
+struct Waivers {
+    /// Let this change slow the cases whose id this regular expression is found in; may be repeated
+    #[arg(long, value_name = "REGEX", requires_all = ["up_to", "reason"])]
+    waive: Vec<String>,
+    /// By how much, such as 10%: once for all, or once for each --waive
+    #[arg(long, value_name = "PERCENT", requires = "waive", value_parser = parse_percentage)]
+    up_to: Vec<f64>,
+    /// Why, for the record: once for all, or once for each --waive
+    #[arg(long, value_name = "TEXT", requires = "waive")]
+    reason: Vec<String>,
+    #[command(flatten)]
+    author: Author,
 }
 
-impl Scope {
-    pub fn request(&self, commit: &str, base: &str, filter: &str) -> SubmitRequest {
-        SubmitRequest {
-            suite: self.suite.clone().unwrap_or_default(),
-            commit: commit.to_owned(),
-            base: base.to_owned(),
-            filter: filter.to_owned(),
-            archs: self.arch.clone(),
-            size: self.size,
-            seed: self.seed,
-            deadline_ms: None,
-        }
+impl Waivers {
+    fn list(&self) -> Result<Vec<Waiver>> {
+        let (up_to, reasons, all) = (&self.up_to, &self.reason, self.waive.len());
+        ensure!(
+            [up_to.len(), reasons.len()].iter().all(|&given| given == 1 || given == all),
+            "give --up-to and --reason once for all, or once for each --waive"
+        );
+        let waiver = |(at, cases): (usize, &String)| Waiver {
+            cases: cases.clone(),
+            up_to: up_to[at % up_to.len()],
+            reason: reasons[at % reasons.len()].clone(),
+            by: self.author.name(),
+            commits: Vec::new(),
+        };
+        Ok(self.waive.iter().enumerate().map(waiver).collect())
     }
 }
 
 impl Submit {
-    pub(super) async fn run(self, global: &Global) -> Result<u8> {
+    pub(super) async fn run(self, global: &Global) -> Result<ExitStatus> {
+        let request = self.request()?;
         if let Some(out) = &self.out {
             report::prepare(out)?;
         }
         let session = self.location.connect(global, Needs::Agent).await?;
-        let outcome = self.submit(global, &session).await;
+        let outcome = self.submit(global, &session, request).await;
         session.close(outcome).await
     }
 
-    async fn submit(&self, global: &Global, session: &Session) -> Result<u8> {
-        let [base, filter] =
-            [&self.base, &self.filter].map(|text| text.as_deref().unwrap_or_default());
-        let deadline_ms =
-            self.deadline.map(|deadline| deadline.as_millis().try_into().unwrap_or(u64::MAX));
-        let request =
-            SubmitRequest { deadline_ms, ..self.scope.request(&self.commit, base, filter) };
-        let status = session.runs().submit(request).await?.into_inner();
-        let (run, subject) = (&status.run, printable(&status.head_subject));
-        eprintln!(
-            "run {run}: {:.12} ({subject}) against {:.12}",
-            status.head_commit, status.base_commit
-        );
-        status.notes.iter().for_each(|note| eprintln!("{note}"));
-        if !(self.wait || self.out.is_some() || self.location.local) {
-            let stuck = status.archs.iter().filter(|arch| arch.state == "waiting");
+    fn request(&self) -> Result<SubmitRequest> {
+        let [base, filter] = [&self.base, &self.filter].map(|text| text.as_deref().unwrap_or_default());
+        Ok(SubmitRequest {
+            deadline_ms: self.deadline.map(|deadline| deadline.as_millis().try_into().unwrap_or(u64::MAX)),
+            rebuild: self.rebuild,
+            waivers: self.waivers.list()?.into_wire(),
+            fail_on: self.strictness.fail_on.clone().into_wire(),
+            supersede: self.supersede.clone().unwrap_or_default(),
+            cancel_if_unattended: self.cancel_on_exit,
+            ..self.scope.request(&self.commit, base, filter)
+        })
+    }
+
+    async fn submit(&self, global: &Global, session: &Session, request: SubmitRequest) -> Result<ExitStatus> {
+        let status = RunStatus::from_wire(session.runs().submit(request).await?.into_inner());
+        let (run, subject) = (status.run, printable(&status.head_subject));
+        eprintln!("run {run}: {:.12} ({subject}) against {:.12}", status.head_commit, status.base_commit);
+        status.notes.iter().for_each(|note| eprintln!("{}", printable(note)));
+        // Nothing would carry a local run on.
+        let owns_run = self.cancel_on_exit || self.location.local;
+        if !(self.wait || self.out.is_some() || owns_run) {
+            let stuck = status.archs.iter().filter(|arch| arch.state == RunState::Waiting);
             stuck.for_each(|arch| eprintln!("{}: {}", arch.arch, arch.detail));
-            show(global, &status, || run.clone())?;
-            return Ok(exit::OK);
+            show(global, &status, || run.to_string())?;
+            return Ok(ExitStatus::Passed);
         }
-        follow(session, run).await?;
+        wait::for_run(session, run, owns_run).await?;
         report::present(global, session, run, self.out.as_deref()).await
     }
 }

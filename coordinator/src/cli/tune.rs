@@ -1,35 +1,20 @@
 //! `coordinator tune`.
 
-use std::{
-    collections::BTreeMap,
-    path::{Path, PathBuf},
-    time::Duration,
-};
+use std::{collections::BTreeMap, path::{Path, PathBuf}};
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Result, bail};
 use clap::Args;
-use primfleet_proto::{
-    RunRequest, TuneReport, TuneRequest, TuneStage, TunedRow, limits::MESSAGE_BYTES,
-    tune_event::Event, tuning_client::TuningClient,
-};
+use futures::FutureExt;
+use primfleet_model::{ExitStatus, RunState, format::printable, tuning::{CandidateStatus, Purpose, RowOutcome, Settings, TuneReport, TuneStage, TunedRow}};
+use primfleet_proto::{TuneRequest, Wire, limits::MESSAGE_BYTES, tune_event::Event, tuning_client::TuningClient};
+use tonic::Status;
 
-use super::{
-    Global,
-    connect::{Location, Needs, Session},
-    follow::{Interrupts, Progress},
-    output::{printable, show, table},
-    status::{problem_text, progress_text},
-    submit::Scope,
-};
-use crate::{
-    refusal::Refusal,
-    tune::{self, MOST_EXHAUSTIVE_ROUNDS},
-};
+use super::{connect::{Location, Needs, Session}, options::{Global, Scope}, output::{show, table}, wait::{Stage, wait}};
+use crate::{error::RequestError, workflows::tune::{self, MOST_EXHAUSTIVE_ROUNDS}};
 
 /// The table that `kernels` is built with, and the one that is written where that is not at hand.
 const BUILT_IN_TABLE: &str = "kernels/tuning.toml";
 const OTHER_TABLE: &str = "tuning.toml";
-const POLL: Duration = Duration::from_millis(500);
 
 #[derive(Args)]
 pub struct Tune {
@@ -44,7 +29,7 @@ pub struct Tune {
     /// The tuning table to update [default: kernels/tuning.toml if it exists, or else tuning.toml]
     #[arg(long, value_name = "FILE")]
     table: Option<PathBuf>,
-    /// Do not race: measure every configuration on every input
+    /// Drop no configuration early: measure every configuration on every input
     #[arg(long)]
     exhaustive: bool,
     /// How many times --exhaustive measures each
@@ -56,7 +41,7 @@ pub struct Tune {
 }
 
 impl Tune {
-    pub(super) async fn run(self, global: &Global) -> Result<u8> {
+    pub(super) async fn run(self, global: &Global) -> Result<ExitStatus> {
         let at_hand = if Path::new(BUILT_IN_TABLE).exists() { BUILT_IN_TABLE } else { OTHER_TABLE };
         let path = self.table.as_deref().unwrap_or(Path::new(at_hand));
         tune::table::check(path)?;
@@ -70,57 +55,44 @@ impl Tune {
 
         // The winners are shown first, so that they are not lost if the table cannot be written.
         show(global, &report, || text(&report))?;
-        report.problems.iter().for_each(|p| eprintln!("{}", printable(&problem_text(p))));
-        let winners: Vec<_> = report.rows.iter().filter(|row| row.outcome == "tuned").collect();
+        report.problems.iter().for_each(|p| eprintln!("{}", printable(&p.text())));
+        let winners: Vec<_> = report.rows.iter().filter(|row| row.outcome == RowOutcome::Tuned).collect();
         if !winners.is_empty() {
             tune::table::update(path, &winners)?;
         }
         eprintln!("{}: {} of {} rows written", path.display(), winners.len(), report.rows.len());
-        Ok(report.exit_status as u8)
+        Ok(report.exit_status)
     }
 }
 
 /// Waits for the report, with the progress of each architecture's stage on standard error.
 async fn follow(session: &Session, request: TuneRequest) -> Result<TuneReport> {
-    let mut interrupts = Interrupts::new()?;
-    let mut client =
-        TuningClient::new(session.connection.clone()).max_decoding_message_size(MESSAGE_BYTES);
+    let mut client = TuningClient::new(session.connection.clone()).max_decoding_message_size(MESSAGE_BYTES);
     let mut events = client.tune(request).await?.into_inner();
     let mut stages: BTreeMap<String, TuneStage> = BTreeMap::new();
-    let mut progress = Progress::default();
-    let of = |stage: &TuneStage| RunRequest { run: stage.run.clone() };
-    while !session.agent_has_ended() {
-        tokio::select! {
-            event = events.message() => match event?.context("the tuning ended early")?.event {
-                Some(Event::Report(report)) => return Ok(report),
-                Some(Event::Stage(stage)) => drop(stages.insert(stage.arch.clone(), stage)),
+    let ask = async || {
+        while let Some(event) = events.message().now_or_never() {
+            match event?.ok_or_else(|| Status::aborted("the tuning ended early"))?.event {
+                Some(Event::Report(report)) => return Ok(Stage::Done(Wire::from_wire(report))),
+                Some(Event::Stage(stage)) => drop(stages.insert(stage.arch.clone(), Wire::from_wire(stage))),
                 None => {}
-            },
-            () = interrupts.next() => break,
-            () = tokio::time::sleep(POLL) => {}
-        }
-        let (mut phase, mut lines) = (String::new(), Vec::new());
-        for stage in stages.values() {
-            let status = session.runs().get_run(of(stage)).await?.into_inner();
-            if status.exit_status.is_none() {
-                phase += &stage.run;
-                lines.push(format!(
-                    "run {} ({}) {}",
-                    stage.run,
-                    stage.purpose,
-                    progress_text(&status)
-                ));
             }
         }
-        if !lines.is_empty() {
-            progress.update(phase, &lines.join("; "));
+        let mut running = Vec::new();
+        for TuneStage { run, purpose, .. } in stages.values() {
+            running.push((format!("run {run} ({purpose}) "), session.status(*run).await?));
         }
+        running.retain(|(_, status)| status.state != RunState::Finished);
+        Ok(Stage::Running(running))
+    };
+    if let Ok(report) = wait(session, ask).await? {
+        return Ok(report);
     }
     // A local coordinator ends with this process, and would resume these runs at its next start.
     for stage in stages.values() {
-        session.runs().cancel(of(stage)).await?;
+        session.cancel(stage.run).await?;
     }
-    bail!(Refusal::NotNow("the tuning was stopped, and the table is as it was".into()))
+    bail!(RequestError::NotNow("the tuning was stopped, and the table is as it was".into()))
 }
 
 fn text(report: &TuneReport) -> String {
@@ -131,10 +103,10 @@ fn text(report: &TuneReport) -> String {
     let mut text = table(header, report.rows.iter().map(cells)) + "\n\n";
     for row in &report.rows {
         let name = format!("{} {} {}", row.arch, row.family, row.types);
-        if row.outcome != "tuned" {
+        if row.outcome != RowOutcome::Tuned {
             text += &format!("{name}: {}\n", row.reason);
         }
-        let mut wrong = row.standings.iter().skip(1).filter(|standing| standing.status == "wrong");
+        let mut wrong = row.standings.iter().skip(1).filter(|standing| standing.status == CandidateStatus::Wrong);
         if let Some(first) = wrong.next() {
             let (count, example) = (1 + wrong.count(), settings(&first.config));
             text += &format!("{name}: wrong results from {count} of the grid, such as {example}\n");
@@ -146,7 +118,7 @@ fn text(report: &TuneReport) -> String {
     text + &format!(
         "Device time: {:.1} s, of which {:.1} s to confirm; {} measurements in {} runs",
         seconds(|_| true),
-        seconds(|stage| stage.purpose == "confirm"),
+        seconds(|stage| stage.purpose == Purpose::Confirm),
         report.stages.iter().map(|stage| stage.measurements).sum::<u64>(),
         report.stages.len()
     )
@@ -157,16 +129,16 @@ fn cells(row: &TunedRow) -> [String; 7] {
         [Some(change), Some(low), Some(high)] => format!("{change:+.1}% ({low:+.1} to {high:+.1})"),
         _ => String::new(),
     };
-    let counts = ["scored", "dropped", "unsupported", "wrong", "failed"].map(|status| {
+    let counts = CandidateStatus::ALL.iter().map(|&status| {
         let count = row.standings.iter().skip(1).filter(|s| s.status == status).count();
         (count > 0).then(|| format!("{count} {status}"))
     });
-    let grid = counts.into_iter().flatten().collect::<Vec<_>>().join(", ");
+    let grid = counts.flatten().collect::<Vec<_>>().join(", ");
     let [arch, family, types, outcome] =
-        [&row.arch, &row.family, &row.types, &row.outcome].map(String::clone);
+        [&row.arch, &row.family, &row.types, &row.outcome.to_string()].map(String::clone);
     [arch, family, types, outcome, settings(&row.config), change, grid]
 }
 
-fn settings(config: &tune::grid::Config) -> String {
+fn settings(config: &Settings) -> String {
     config.iter().map(|(key, value)| format!("{key}={value}")).collect::<Vec<_>>().join(" ")
 }

@@ -5,14 +5,14 @@
 mod commands;
 mod pool;
 
-use std::{collections::HashSet, os::unix::ffi::OsStrExt, sync::Arc, time::Duration};
+use std::{os::unix::ffi::OsStrExt, time::Duration};
 
 use anyhow::Result;
 use primfleet_suites::config::Slurm;
 use sha2::{Digest, Sha256};
 
 use self::pool::{Demand, Pool};
-use crate::{coordinator::Coordinator, scheduler::Millis};
+use crate::engine::{self, Runs};
 
 /// How often `squeue` is called, while there are jobs or work waits.
 const POLL: Duration = Duration::from_secs(5);
@@ -25,23 +25,17 @@ struct Partition<'a> {
     pool: Pool,
 }
 
-/// What the scheduler says at one moment.
-struct Outlook {
-    now: Millis,
-    /// By partition.
-    demands: Vec<Demand>,
-    registered: HashSet<String>,
-}
+pub struct SlurmStarter(pub Runs);
 
-impl Coordinator {
+impl SlurmStarter {
     /// Runs for ever. `url` is for agents whose `[slurm.ARCH]` table names none.
-    pub async fn start_agents(self: Arc<Self>, url: String) {
+    pub async fn run(self, url: String) {
         // Several coordinators may submit as one user.
         let hostname = std::fs::read("/proc/sys/kernel/hostname").unwrap_or_default();
         let identity =
-            Sha256::new().chain_update(hostname).chain_update(self.data.as_os_str().as_bytes());
+            Sha256::new().chain_update(hostname).chain_update(self.0.data_dir().as_os_str().as_bytes());
         let identity = hex::encode(&identity.finalize()[..4]);
-        let partitions = self.config.slurm.iter().map(|(arch, settings)| Partition {
+        let partitions = self.0.config().slurm.iter().map(|(arch, settings)| Partition {
             arch,
             settings,
             job_name: format!("primfleet-{arch}-{identity}"),
@@ -57,22 +51,25 @@ impl Coordinator {
     }
 
     async fn review_jobs(&self, partitions: &mut [Partition<'_>], url: &str) -> Result<()> {
-        let demands = self.outlook(partitions).await?.demands;
-        if !partitions.iter().zip(demands).any(|(one, demand)| one.pool.is_active(demand)) {
+        let fleet = self.0.fleet();
+        let before = fleet.demand().await?;
+        if !partitions.iter().any(|one| one.pool.is_active(one.demand(&before))) {
             return Ok(());
         }
         let names: Vec<&str> = partitions.iter().map(|one| one.job_name.as_str()).collect();
         let jobs = commands::jobs(&names).await;
         // Taken after the list, so that an agent which came and went meanwhile is known to have come.
-        let Outlook { now, demands, registered } = self.outlook(partitions).await?;
+        let of_fleet = fleet.demand().await?;
+        let (now, registered) = (of_fleet.now, &of_fleet.registered_jobs);
         let mut notes = Vec::new();
-        for (partition, demand) in partitions.iter_mut().zip(demands) {
+        for partition in partitions {
+            let demand = partition.demand(&of_fleet);
             let Partition { arch, settings, job_name, pool } = partition;
             match &jobs {
                 Ok(jobs) => {
                     let own: Vec<_> = jobs.iter().filter(|job| job.name == *job_name).collect();
                     let orders =
-                        pool.review(now, settings.max_jobs as usize, demand, &own, &registered);
+                        pool.review(now, settings.max_jobs as usize, demand, &own, registered);
                     for job in orders.withdraw {
                         tracing::info!(
                             job,
@@ -97,32 +94,17 @@ impl Coordinator {
                     }
                 }
                 // Without the list the limit cannot be kept, so nothing is submitted.
-                Err(error) => pool.blinded(format!("{error:#}")),
+                Err(error) => pool.cannot_list(format!("{error:#}")),
             }
             notes.extend(pool.note().map(|note| (arch.to_string(), note)));
         }
-        self.dispatcher
-            .call(|core| {
-                core.scheduler.starter_notes = notes.into_iter().collect();
-                Ok(())
-            })
-            .await
+        fleet.set_start_delays(notes.into_iter().collect()).await
     }
+}
 
-    async fn outlook(&self, partitions: &[Partition<'_>]) -> Result<Outlook> {
-        let archs: Vec<String> = partitions.iter().map(|one| one.arch.to_owned()).collect();
-        self.dispatcher
-            .call(move |core| {
-                let scheduler = &core.scheduler;
-                let (waiting, devices) = (scheduler.demand(), scheduler.device_statuses());
-                let demand = |arch: &String| Demand {
-                    unfinished: scheduler.needs(arch),
-                    nodes: waiting.get(arch).copied().unwrap_or_default(),
-                };
-                let demands = archs.iter().map(demand).collect();
-                let registered = devices.into_iter().map(|device| device.slurm_job).collect();
-                Ok(Outlook { now: scheduler.now(), demands, registered })
-            })
-            .await
+impl Partition<'_> {
+    fn demand(&self, of_fleet: &engine::Demand) -> Demand {
+        let nodes = of_fleet.devices.get(self.arch).copied();
+        Demand { unfinished: nodes.is_some(), nodes: nodes.unwrap_or_default() }
     }
 }

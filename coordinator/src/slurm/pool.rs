@@ -1,13 +1,15 @@
 //! How many jobs one architecture should have. Pure: it is handed the time and what Slurm says.
 
-use std::collections::{BTreeMap, HashSet};
+use std::{collections::{BTreeMap, HashSet}, time::Duration};
+
+use backon::{BackoffBuilder, ExponentialBuilder};
+use primfleet_model::Millis;
 
 use super::commands::Job;
-use crate::scheduler::Millis;
 
-/// The pause after a refusal or a stillborn job, which doubles until an agent gets through.
-const FIRST_PAUSE_MS: Millis = 10_000;
-const LONGEST_PAUSE_MS: Millis = 600_000;
+/// The pause after a refusal or a job that ended before its agent registered. It doubles until an
+/// agent gets through.
+const PAUSES: ExponentialBuilder = ExponentialBuilder::new().with_min_delay(Duration::from_secs(10)).with_max_delay(Duration::from_secs(600)).without_max_times();
 
 #[derive(Clone, Copy, Debug)]
 pub struct Demand {
@@ -28,11 +30,12 @@ pub struct Pool {
     /// The jobs that were last known to exist, and whether each one's agent is yet to be heard from.
     awaited: BTreeMap<String, bool>,
     has_looked: bool,
-    pause_ms: Millis,
+    /// Since an agent last got through.
+    failures: usize,
     not_before: Millis,
     failure: Option<String>,
     /// Why a job is pending, or why Slurm cannot be asked.
-    holdup: Option<String>,
+    delay: Option<String>,
 }
 
 impl Pool {
@@ -57,7 +60,7 @@ impl Pool {
         for (id, awaited) in std::mem::take(&mut self.awaited) {
             let heard = registered.contains(&id);
             if awaited && heard {
-                (self.pause_ms, self.not_before, self.failure) = (0, 0, None);
+                (self.failures, self.not_before, self.failure) = (0, 0, None);
             }
             if jobs.iter().any(|job| job.id == id) {
                 self.awaited.insert(id, awaited && !heard);
@@ -70,7 +73,7 @@ impl Pool {
         }
 
         let pending = || jobs.iter().filter_map(|job| Some((&job.id, job.pending.as_ref()?)));
-        self.holdup =
+        self.delay =
             pending().next().map(|(id, reason)| format!("job {id} is pending ({reason})"));
         if !demand.unfinished {
             let withdraw: Vec<String> = pending().map(|(id, _)| id.clone()).collect();
@@ -94,22 +97,22 @@ impl Pool {
 
     pub fn failed(&mut self, now: Millis, failure: String) {
         tracing::warn!("Slurm: {failure}");
-        self.pause_ms = (self.pause_ms * 2).clamp(FIRST_PAUSE_MS, LONGEST_PAUSE_MS);
-        self.not_before = now + self.pause_ms;
+        self.not_before = now + PAUSES.build().nth(self.failures).unwrap_or_default().as_millis() as Millis;
+        self.failures += 1;
         self.failure = Some(failure);
     }
 
     /// Slurm could not be asked for its jobs.
-    pub fn blinded(&mut self, why: String) {
-        if self.holdup.as_ref() != Some(&why) {
+    pub fn cannot_list(&mut self, why: String) {
+        if self.delay.as_ref() != Some(&why) {
             tracing::warn!("Slurm: {why}");
         }
-        self.holdup = Some(why);
+        self.delay = Some(why);
     }
 
     /// What to tell someone who waits for an agent.
     pub fn note(&self) -> Option<String> {
-        self.holdup.as_ref().or(self.failure.as_ref()).map(|note| format!("Slurm: {note}"))
+        self.delay.as_ref().or(self.failure.as_ref()).map(|note| format!("Slurm: {note}"))
     }
 }
 

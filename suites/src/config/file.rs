@@ -2,6 +2,7 @@
 
 use std::{collections::BTreeMap, path::Path, time::Duration};
 
+use primfleet_model::Rename;
 use primfleet_proto::Recipe;
 use regex::Regex;
 use serde::Deserialize;
@@ -52,7 +53,50 @@ struct SuiteTable {
     max_rounds: Option<u32>,
     #[serde(default)]
     policy: Vec<PolicyTable>,
+    #[serde(default, deserialize_with = "values::archs")]
+    archs: Vec<String>,
+    #[serde(default)]
+    rename: Vec<RenameTable>,
+    #[serde(default)]
+    waiver_trailers: bool,
+    #[serde(default)]
+    base_fallback: bool,
     nightly: Option<Nightly>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields, expecting = "a table headed [[suite.NAME.rename]]")]
+struct RenameTable {
+    #[serde(deserialize_with = "values::regex")]
+    from: Regex,
+    to: String,
+}
+
+impl RenameTable {
+    /// The regex crate replaces a group that does not exist with nothing, and reads `$1_a` as the
+    /// name `1_a`, so such a mistake would rename to an id that no case has.
+    fn checked(self) -> Result<Rename, String> {
+        let RenameTable { from, to } = self;
+        let references = Regex::new(r"\$\$|\$\{([^}]*)\}|\$(\w+)").expect("the pattern is valid");
+        for reference in references.captures_iter(&to) {
+            let Some(name) = reference.get(1).or(reference.get(2)) else { continue };
+            let exists = match name.as_str().parse::<usize>() {
+                Ok(number) => number < from.captures_len(),
+                Err(_) => from.capture_names().any(|group| group == Some(name.as_str())),
+            };
+            if !exists {
+                return Err(format!(
+                    "the rename to `{to}` uses the group `{}`, which `{from}` lacks; write ${{1}} \
+                     before a letter or `_`",
+                    name.as_str()
+                ));
+            }
+        }
+        if from.as_str().is_empty() {
+            return Err("a rename's `from` must not be empty".into());
+        }
+        Ok(Rename { from: from.to_string(), to })
+    }
 }
 
 #[derive(Deserialize)]
@@ -106,6 +150,10 @@ impl SuiteTable {
             harness: self.harness,
             nightly: self.nightly,
             deadline: self.deadline,
+            archs: self.archs,
+            renames: self.rename.into_iter().map(RenameTable::checked).collect::<Result<_, _>>()?,
+            waiver_trailers: self.waiver_trailers,
+            base_fallback: self.base_fallback,
             overrides: Overrides { resolution, smallest_effect, max_rounds },
             policies: policies.collect(),
             recipe: Recipe {

@@ -12,6 +12,7 @@ use std::{
     time::Duration,
 };
 
+use primfleet_model::{Policy, Rename};
 use primfleet_proto::Recipe;
 use regex::Regex;
 use serde::Deserialize;
@@ -43,6 +44,14 @@ pub struct Suite {
     pub nightly: Option<Nightly>,
     /// How long a run may take before it is ended as incomplete.
     pub deadline: Duration,
+    /// The architectures that a run must measure. Empty: whichever the fleet has.
+    pub archs: Vec<String>,
+    /// Oldest first.
+    pub renames: Vec<Rename>,
+    /// Whether a commit's message can hold a waiver.
+    pub waiver_trailers: bool,
+    /// Whether a commit whose base does not build is compared with the last ancestor that does.
+    pub base_fallback: bool,
     recipe: Recipe,
     overrides: Overrides,
     policies: Vec<(Regex, Overrides)>,
@@ -155,5 +164,22 @@ impl Suite {
             smallest_effect: later.smallest_effect.or(earlier.smallest_effect),
             max_rounds: later.max_rounds.or(earlier.max_rounds),
         })
+    }
+
+    /// The default policy, with [`Suite::policy`] laid over it.
+    pub fn full_policy(&self, case: &str) -> Policy {
+        let (set, default) = (self.policy(case), Policy::default());
+        Policy {
+            resolution: set.resolution.unwrap_or(default.resolution),
+            smallest_effect: set.smallest_effect.unwrap_or(default.smallest_effect),
+            max_rounds: set.max_rounds,
+        }
+    }
+
+    /// The patterns of the policies that match none of `cases`.
+    pub fn unmatched_policies(&self, cases: &[&str]) -> Vec<String> {
+        let patterns = self.policies.iter().map(|(pattern, _)| pattern);
+        let unmatched = patterns.filter(|pattern| !cases.iter().any(|case| pattern.is_match(case)));
+        unmatched.map(Regex::to_string).collect()
     }
 }

@@ -5,6 +5,7 @@ use std::{
     time::Duration,
 };
 
+use primfleet_model::{checked_archs, format::parse_percentage};
 use regex::Regex;
 use serde::{Deserialize, Deserializer, de::Error};
 use toml::Value;
@@ -52,16 +53,17 @@ pub fn duration<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Duration, 
     })
 }
 
-/// A bare 0.5 could be half or half a percent, so the sign is required.
 pub fn percentage<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<f64>, D::Error> {
     checked(deserializer, |value: Value| {
-        let number = value.as_str().and_then(|text| text.trim().strip_suffix('%'));
-        match number.and_then(|number| number.trim().parse::<f64>().ok()) {
-            Some(percent) if percent > 0.0 && percent < 100.0 => Ok(Some(percent / 100.0)),
-            Some(_) => Err("must be above 0% and below 100%".into()),
-            None => Err(r#"give a percentage with its sign, such as "2%" or "0.5%""#.into()),
+        match parse_percentage(value.as_str().unwrap_or_default())? {
+            part if part > 0.0 && part < 1.0 => Ok(Some(part)),
+            _ => Err("must be above 0% and below 100%".into()),
         }
     })
+}
+
+pub fn archs<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<String>, D::Error> {
+    checked(deserializer, |typed: Vec<String>| checked_archs(&typed))
 }
 
 pub fn size<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<u64>, D::Error> {

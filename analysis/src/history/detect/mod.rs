@@ -8,6 +8,7 @@ mod segment;
 #[cfg(test)]
 mod tests;
 
+use primfleet_model::stats::median;
 use rayon::prelude::*;
 
 pub use ramp::Ramp;
@@ -104,18 +105,12 @@ fn measure(mut values: Vec<f64>, mut cuts: Vec<usize>, ramps: Vec<Ramp>) -> Shap
     cuts.sort_unstable();
     cuts.dedup_by(|later, earlier| *later < *earlier + SHORTEST_LEVEL);
     let edges: Vec<usize> = [0].into_iter().chain(cuts).chain([values.len()]).collect();
-    let mut levels = vec![(0, median(values[..edges[1]].to_vec()))];
+    let mut levels = vec![(0, median(values[..edges[1]].iter().copied()))];
     for edge in edges.windows(3) {
         let size = shift(&values[edge[0]..edge[1]], &values[edge[1]..edge[2]]);
         levels.push((edge[1], levels[levels.len() - 1].1 + size));
     }
     Shape { levels, ramps }
-}
-
-fn median(mut values: Vec<f64>) -> f64 {
-    let (n, middle) = (values.len(), values.len() / 2);
-    let (below, &mut upper, _) = values.select_nth_unstable_by(middle, f64::total_cmp);
-    if n % 2 == 1 { upper } else { (upper + below.iter().copied().fold(f64::MIN, f64::max)) / 2.0 }
 }
 
 /// Hodges and Lehmann's estimate, over quantiles. A difference of medians would jump about where
@@ -129,7 +124,7 @@ fn shift(before: &[f64], after: &[f64]) -> f64 {
             .map(|index| sorted[(2 * index + 1) * side.len() / (2 * count)])
             .collect::<Vec<_>>()
     });
-    median(after.iter().flat_map(|after| before.iter().map(move |before| after - before)).collect())
+    median(after.iter().flat_map(|after| before.iter().map(move |before| after - before)))
 }
 
 /// The sum of squares about the mean.

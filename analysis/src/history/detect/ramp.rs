@@ -38,7 +38,7 @@ pub fn extract(values: &mut [f64], cuts: &mut Vec<Cut>, found: &[Ramp]) -> Optio
     }
     let levels = segment::levels(cuts, values.len());
     let heights: Vec<f64> =
-        levels.iter().map(|level| median(values[level.clone()].to_vec())).collect();
+        levels.iter().map(|level| median(values[level.clone()].iter().copied())).collect();
     let tamed = without_outliers(values, &levels, &heights);
     let scatter: Vec<f64> = levels.iter().map(|level| squares(&tamed[level.clone()])).collect();
     let variance = (scatter.iter().sum::<f64>() / (values.len() - levels.len()) as f64).max(1e-10);
@@ -78,7 +78,7 @@ fn without_outliers(values: &[f64], levels: &[Range<usize>], heights: &[f64]) ->
             values[level.clone()].iter().map(move |&value| (value, height))
         })
     };
-    let reach = 3.0 * median(points().map(|(value, height)| (value - height).abs()).collect());
+    let reach = 3.0 * median(points().map(|(value, height)| (value - height).abs()));
     points().map(|(value, height)| value.clamp(height - reach, height + reach)).collect()
 }
 

@@ -102,7 +102,7 @@ fn is_a_step(values: &[f64], cut: usize) -> bool {
     let (before, after) = values.split_at(cut);
     let size = shift(before, after);
     let apart = |side: &[f64], other: &[f64], size: f64| {
-        let origin = median(other.to_vec());
+        let origin = median(other.iter().copied());
         side.len() > 3 * SHORTEST_LEVEL
             || side.iter().filter(|&&value| (value - origin) / size > 0.5).count() >= SHORTEST_LEVEL
     };

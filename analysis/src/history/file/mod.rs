@@ -58,7 +58,7 @@ pub fn read(path: &Path, filter: Option<&Regex>) -> Result<History, Error> {
 }
 
 fn too_long() -> String {
-    format!("it holds more than {} of text: convert it to parquet", crate::words::size(TEXT_BYTES))
+    format!("it holds more than {} of text: convert it to parquet", primfleet_model::format::size(TEXT_BYTES))
 }
 
 fn text<'a>(bytes: &[u8], filter: Option<&'a Regex>) -> Result<Rows<'a>, String> {

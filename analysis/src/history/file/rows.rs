@@ -1,7 +1,11 @@
 //! From a table's rows to series.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeMap, HashMap, HashSet};
 
+use polars::prelude::*;
+use primfleet_model::stats::median;
+
+use primfleet_model::format::{count, list};
 use regex::Regex;
 
 use super::{
@@ -11,10 +15,10 @@ use super::{
 use crate::{
     history::{
         History,
-        series::{Collector, Point, RowKey, usable},
+        series::{self, Environments, KEY_COLUMNS, Key, Point, usable},
     },
-    words::{count, list},
-};
+    frame::WELL_FORMED,
+    };
 
 /// The first three are required. The others keep apart what must not be pooled, and mark changes
 /// of environment, so that primfleet's own files can be read too.
@@ -35,6 +39,7 @@ const NAMES: [&str; 14] = [
     "discarded",
 ];
 const REQUIRED: usize = 3;
+const BATCH_ROWS: usize = 1 << 17;
 const QUOTED_CHARS: usize = 60;
 
 pub struct Columns {
@@ -80,15 +85,36 @@ impl Columns {
     }
 }
 
+/// A point whose time was read with a decimal point, and that time read with a decimal comma. Only the
+/// whole file tells which is right.
+type Reading = (Point, f32);
+
+/// Rows that are yet to be grouped.
+struct Batch {
+    /// The first five of [`KEY_COLUMNS`].
+    texts: [StringChunkedBuilder; 5],
+    sizes: Vec<Option<u64>>,
+    seeds: Vec<Option<u32>>,
+    readings: Vec<Reading>,
+}
+
+impl Batch {
+    fn new() -> Batch {
+        let texts = std::array::from_fn(|at| StringChunkedBuilder::new(KEY_COLUMNS[at].into(), 0));
+        Batch { texts, sizes: Vec::new(), seeds: Vec::new(), readings: Vec::new() }
+    }
+}
+
 pub struct Rows<'a> {
     columns: Columns,
     mark: Mark,
     /// What messages call a row.
     unit: &'static str,
-    collector: Collector<'a>,
+    filter: Option<&'a Regex>,
+    batch: Batch,
+    groups: BTreeMap<Key, Vec<Reading>>,
+    environments: Environments,
     commits: HashMap<String, u32>,
-    /// Beside each of the collector's times, its reading with a decimal comma.
-    comma_times: Vec<Vec<f32>>,
     /// The first cell that has no reading with a decimal point, and with a decimal comma.
     unreadable: [Option<String>; 2],
     /// The first cell whose readings differ, and that matters given the file's form.
@@ -97,7 +123,7 @@ pub struct Rows<'a> {
 }
 
 fn quoted(cell: &str) -> String {
-    format!("`{}`", crate::text::one_line(&cell.chars().take(QUOTED_CHARS).collect::<String>()))
+    format!("`{}`", primfleet_model::format::one_line(&cell.chars().take(QUOTED_CHARS).collect::<String>()))
 }
 
 impl<'a> Rows<'a> {
@@ -107,15 +133,15 @@ impl<'a> Rows<'a> {
         unit: &'static str,
         filter: Option<&'a Regex>,
     ) -> Self {
-        let (collector, commits, comma_times) =
-            (Collector::new(filter), HashMap::new(), Vec::new());
         Rows {
             columns,
             mark,
             unit,
-            collector,
-            commits,
-            comma_times,
+            filter,
+            batch: Batch::new(),
+            groups: BTreeMap::new(),
+            environments: Environments::default(),
+            commits: HashMap::new(),
             unreadable: [None, None],
             ambiguous: None,
             untimed: 0,
@@ -141,7 +167,7 @@ impl<'a> Rows<'a> {
         ] = self.columns.places.map(|at| at.and_then(|at| cells.get(at).copied()).unwrap_or(""));
         let counts =
             number::is_missing(discarded) || discarded == "0" || is_named(discarded, "false");
-        if is_furniture(cells, case, commit, time) || !counts {
+        if !is_data_row(cells, case, commit, time) || !counts {
             return Ok(());
         }
         let unit = self.unit;
@@ -167,15 +193,9 @@ impl<'a> Rows<'a> {
             ))),
         };
         let (size, seed) = (whole("size", size)?, whole("seed", seed)?.map(|seed| seed as u32));
-        let Some(series) = self.collector.series(RowKey {
-            case,
-            suite,
-            platform: [arch, model, partition],
-            size,
-            seed,
-        }) else {
+        if self.filter.is_some_and(|filter| !filter.is_match(case)) {
             return Ok(());
-        };
+        }
         let Some([time_ns, with_comma]) = self.time(time, || at(&quoted(time)))? else {
             self.untimed += 1;
             return Ok(());
@@ -186,11 +206,26 @@ impl<'a> Rows<'a> {
             .get(commit)
             .copied()
             .unwrap_or_else(|| *self.commits.entry(commit.to_owned()).or_insert(next));
-        let environment = self.collector.environment([driver, toolchain, method, device]);
-        self.collector.points[series].push(Point { commit, time_ns, environment });
-        self.comma_times.resize(self.collector.points.len(), Vec::new());
-        self.comma_times[series].push(with_comma);
+        let environment = self.environments.number([driver, toolchain, method, device]);
+        let batch = &mut self.batch;
+        for (column, text) in batch.texts.iter_mut().zip([case, suite, arch, model, partition]) {
+            column.append_value(text);
+        }
+        batch.sizes.push(size);
+        batch.seeds.push(seed);
+        batch.readings.push((Point { commit, time_ns, environment }, with_comma));
+        if batch.readings.len() == BATCH_ROWS {
+            self.group_batch();
+        }
         Ok(())
+    }
+
+    fn group_batch(&mut self) {
+        let Batch { texts, sizes, seeds, readings } = std::mem::replace(&mut self.batch, Batch::new());
+        let mut columns = Vec::from(texts.map(|column| column.finish().into_column()));
+        columns.extend([Column::new("size".into(), sizes), Column::new("seed".into(), seeds)]);
+        let frame = DataFrame::new(readings.len(), columns).expect(WELL_FORMED);
+        series::group(frame.lazy(), &readings, &mut self.groups).expect(WELL_FORMED);
     }
 
     /// Both readings, or `None` for a benchmark that did not run, which harnesses also write as 0.
@@ -228,60 +263,58 @@ impl<'a> Rows<'a> {
                     "{cell} may have decimals or thousands: write the times without thousands marks, with a decimal point, separated by commas"
                 ));
             }
-            ([Some(_), None], _) => {
-                let points = self.collector.points.iter_mut().flatten();
-                points
-                    .zip(self.comma_times.iter().flatten())
-                    .for_each(|(point, &time)| point.time_ns = time);
-            }
             _ => {}
         }
         if self.commits.is_empty() {
             return Err("it has no times, or none for a case that the filter matches".to_owned());
         }
+        self.group_batch();
         let mut names: Vec<(String, u32)> = self.commits.into_iter().collect();
         names.sort_by_key(|(_, number)| *number);
-        let each = self.collector.points.iter().map(|points| {
+        let each = self.groups.values().map(|readings| {
             let mut seen = HashSet::new();
-            points.iter().map(|point| point.commit).filter(|&commit| seen.insert(commit)).collect()
+            readings.iter().map(|(point, _)| point.commit).filter(|&commit| seen.insert(commit)).collect()
         });
         let places = order::places(names.len(), each).map_err(|(a, b)| {
             let (a, b) = (quoted(&names[a as usize].0), quoted(&names[b as usize].0));
             format!("its cases disagree on whether commit {a} or {b} came first: sort the rows oldest commit first")
         })?;
-        for points in &mut self.collector.points {
-            points.iter_mut().for_each(|point| point.commit = places[point.commit as usize]);
-            *points = one_for_each_commit(std::mem::take(points));
-        }
+        let has_decimal_commas = self.unreadable[0].is_some();
+        let point = |(point, with_comma): Reading| Point {
+            commit: places[point.commit as usize],
+            time_ns: if has_decimal_commas { with_comma } else { point.time_ns },
+            ..point
+        };
+        let groups = (self.groups.into_iter())
+            .map(|(key, readings)| (key, one_for_each_commit(readings.into_iter().map(point).collect())))
+            .collect();
         names.sort_by_key(|(_, number)| places[*number as usize]);
         let notes = (self.untimed > 0)
             .then(|| format!("Left out {} with no time.", count(self.untimed, "row")));
         let commits = names.into_iter().map(|(name, _)| name).collect();
-        Ok(History::new(title, commits, self.collector.finish(), notes.into_iter().collect()))
+        Ok(History::new(title, commits, self.environments.series(groups), notes.into_iter().collect()))
     }
 }
 
-/// A header, a blank row, a rule, a remark, a row of units or a total.
-fn is_furniture(cells: &[&str], case: &str, commit: &str, time: &str) -> bool {
+/// Whether the row is no header, blank row, rule, remark, row of units or total.
+fn is_data_row(cells: &[&str], case: &str, commit: &str, time: &str) -> bool {
     let is_rule = |cell: &&str| cell.chars().all(|c| "-=_:*`".contains(c));
     let is_remark = cells.first().is_some_and(|cell| cell.starts_with('#'))
         && number::readings(time) == [None, None];
     let is_total = |cell: &&str| {
         ["total", "grandtotal", "sum", "average"].iter().any(|word| is_named(cell, word))
     };
-    is_named(time, "time_ns")
-        || cells.iter().all(is_rule)
-        || is_remark
-        || (case.is_empty() || commit.is_empty())
-            && (is_named(time, "ns") || cells.iter().any(is_total))
+    let is_units_or_total = (case.is_empty() || commit.is_empty())
+        && (is_named(time, "ns") || cells.iter().any(is_total));
+    !(is_named(time, "time_ns") || cells.iter().all(is_rule) || is_remark || is_units_or_total)
 }
 
 /// Repeated measurements become their median.
 fn one_for_each_commit(mut points: Vec<Point>) -> Vec<Point> {
     points.sort_by(|a, b| a.commit.cmp(&b.commit).then(a.time_ns.total_cmp(&b.time_ns)));
-    let median = |all: &[Point]| Point {
-        time_ns: all[(all.len() - 1) / 2].time_ns.midpoint(all[all.len() / 2].time_ns),
+    let middle = |all: &[Point]| Point {
+        time_ns: median(all.iter().map(|point| point.time_ns.into())) as f32,
         ..all[0]
     };
-    points.chunk_by(|a, b| a.commit == b.commit).map(median).collect()
+    points.chunk_by(|a, b| a.commit == b.commit).map(middle).collect()
 }

@@ -2,13 +2,13 @@
 
 use std::collections::{BTreeMap, HashMap};
 
-use primfleet_proto::{Side, Status};
+use primfleet_model::{Side, Status, Verdict, format::threshold, rule::COVERAGE};
 use serde::Serialize;
 
 use crate::{
     page::rounded,
     report::{
-        architectures::Speed,
+        architectures::{Architectures, Speed},
         reproduce,
         view::{Row, View},
     },
@@ -18,6 +18,8 @@ use crate::{
 pub struct Data<'a> {
     /// Of the intervals.
     coverage: String,
+    /// The verdicts, most urgent first.
+    urgency: [Verdict; 9],
     /// Texts that recur. The first is empty.
     texts: Vec<&'a str>,
     /// Each platform's label, and its command up to the filter.
@@ -25,7 +27,7 @@ pub struct Data<'a> {
     /// Each case's id, its family's number, and its command from the filter on.
     cases: Vec<(&'a str, usize, String)>,
     rows: Vec<RowData>,
-    /// The titles and rows of the findings, then of the omissions.
+    /// The titles and rows of the groups, then of the omissions.
     groups: Vec<(&'a str, Vec<usize>)>,
     summaries: Vec<(&'a str, &'a str, Vec<SpeedData>)>,
 }
@@ -52,10 +54,29 @@ struct RowData {
 /// Time, bytes and items per second, and share of the copy bandwidth.
 type SpeedData = [Option<f64>; 4];
 
-/// The round's number, base's and head's time, the device, whether head ran first, why it was
-/// discarded, and what went wrong.
-#[derive(Default, Serialize)]
-struct Round(u32, Option<f64>, Option<f64>, usize, u8, usize, usize);
+/// One attempt at a round. Texts are numbered, as in [`Data::texts`].
+#[derive(Clone, Default, Serialize)]
+#[serde(into = "RoundArray")]
+struct Round {
+    number: u32,
+    base_ns: Option<f64>,
+    head_ns: Option<f64>,
+    device: usize,
+    head_first: bool,
+    /// Why it was discarded, and what went wrong.
+    discarded: usize,
+    fault: usize,
+}
+
+/// A page has tens of thousands of rounds, so each is an array without names.
+type RoundArray = (u32, Option<f64>, Option<f64>, usize, u8, usize, usize);
+
+impl From<Round> for RoundArray {
+    fn from(round: Round) -> RoundArray {
+        let Round { number, base_ns, head_ns, device, head_first, discarded, fault } = round;
+        (number, base_ns, head_ns, device, head_first.into(), discarded, fault)
+    }
+}
 
 struct Texts<'a>(HashMap<&'a str, usize>);
 
@@ -67,19 +88,19 @@ impl<'a> Texts<'a> {
 }
 
 impl<'a> Data<'a> {
-    pub fn of(view: &'a View) -> Data<'a> {
+    pub fn of(view: &'a View, compared: &'a Architectures) -> Data<'a> {
         let mut cases = BTreeMap::new();
         for (family, rows) in view.families.values().enumerate() {
             cases.extend(rows.iter().map(|&row| (view.rows[row].id(), family)));
         }
         let ids: Vec<&str> = cases.keys().copied().collect();
-        let unusual: HashMap<usize, f64> = view.architectures.unusual.iter().copied().collect();
+        let unusual: HashMap<usize, f64> = compared.unusual.iter().copied().collect();
         let mut texts = Texts(HashMap::from([("", 0)]));
         let rows = view.rows.iter().enumerate().map(|(index, row)| RowData {
             case: ids.partition_point(|id| *id < row.id()),
             platform: row.case.platform,
             verdict: row.verdict.verdict.name(),
-            fails: row.verdict.fails_run(),
+            fails: row.verdict.fails_run,
             reason: texts.number(&row.verdict.reason),
             change: [row.verdict.change, row.verdict.change_low, row.verdict.change_high]
                 .map(|each| each.map(rounded)),
@@ -87,7 +108,7 @@ impl<'a> Data<'a> {
             base: row.verdict.base_ns.map(rounded),
             counted: row.verdict.rounds,
             paths: [Side::Base, Side::Head].map(|side| texts.number(row.path(side))),
-            speed: speed(&view.architectures.speeds[index]),
+            speed: speed(&compared.speeds[index]),
             unusual: unusual.get(&index).copied().map(rounded),
             rounds: rounds(row, &mut texts),
         });
@@ -96,11 +117,12 @@ impl<'a> Data<'a> {
         texts.sort_by_key(|&(_, number)| number);
 
         let platforms = view.platforms.iter().enumerate();
-        let findings =
-            view.findings.iter().map(|finding| (finding.title.as_str(), finding.rows.clone()));
-        let summaries = view.architectures.summaries.iter();
+        let groups =
+            view.groups.iter().map(|group| (group.title.as_str(), group.rows.clone()));
+        let summaries = compared.summaries.iter();
         Data {
-            coverage: crate::text::threshold(crate::rule::COVERAGE),
+            coverage: threshold(COVERAGE),
+            urgency: Verdict::ALL,
             texts: texts.into_iter().map(|(text, _)| text).collect(),
             platforms: platforms
                 .map(|(at, label)| (&**label, reproduce::up_to_filter(view, [at].into_iter())))
@@ -112,7 +134,7 @@ impl<'a> Data<'a> {
                 })
                 .collect(),
             rows,
-            groups: findings
+            groups: groups
                 .chain(view.omissions().into_iter().map(|each| (each.reason, each.rows)))
                 .collect(),
             summaries: summaries
@@ -136,15 +158,15 @@ fn rounds<'a>(row: &Row<'a>, texts: &mut Texts<'a>) -> Vec<Round> {
         let attempt = attempts.entry((each.round, counts, each.side)).or_default();
         let round = rounds.entry((each.round, counts, *attempt)).or_default();
         *attempt += 1;
-        round.0 = each.round;
-        *(if each.side == Side::Head { &mut round.2 } else { &mut round.1 }) =
+        round.number = each.round;
+        *(if each.side == Side::Head { &mut round.head_ns } else { &mut round.base_ns }) =
             each.time_ns().map(rounded);
-        round.3 = texts.number(&each.invocation.device);
-        round.4 |= u8::from(each.side == Side::Head && each.invocation.first);
-        round.5 = texts.number(each.discarded.as_deref().unwrap_or(""));
+        round.device = texts.number(&each.invocation.device);
+        round.head_first |= each.side == Side::Head && each.invocation.first;
+        round.discarded = texts.number(each.discarded.as_deref().unwrap_or(""));
         if each.result.status() != Status::Ok {
             let message = each.result.message.as_str();
-            round.6 = texts.number(if message.is_empty() {
+            round.fault = texts.number(if message.is_empty() {
                 each.result.status().name()
             } else {
                 message

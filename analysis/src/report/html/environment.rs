@@ -4,11 +4,11 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use maud::{Markup, html};
 
+use primfleet_model::format::{number, self, short_commit};
 use crate::{
     model::Measurement,
     report::view::View,
-    words::{self, number, short_commit},
-};
+    };
 
 pub fn render(view: &View) -> Markup {
     let info = view.info;
@@ -19,7 +19,7 @@ pub fn render(view: &View) -> Markup {
         ("Run", info.run.clone()),
         ("Head", info.head_commit.clone()),
         ("Base", info.base_commit.clone()),
-        ("Size", info.size.map(words::size).unwrap_or_default()),
+        ("Size", info.size.map(format::size).unwrap_or_default()),
         ("Seed", info.seed.map(|seed| seed.to_string()).unwrap_or_default()),
         ("Started", started.map(|time| time.format("%F %R UTC").to_string()).unwrap_or_default()),
         (
@@ -83,6 +83,9 @@ fn facts(view: &View, platform: usize) -> Vec<(&'static str, String)> {
         ("Driver", distinct(|each| &each.invocation.driver)),
         ("Nodes", distinct(|each| &each.invocation.hostname)),
         ("Devices", distinct(|each| &each.invocation.device)),
+        ("Base, as a fallback", info.fallback_base.clone().unwrap_or_default()),
+        ("Base built on", info.base_builder.clone()),
+        ("Head built on", info.head_builder.clone()),
         ("Base artifact", short_commit(&info.base_artifact).to_owned()),
         ("Head artifact", short_commit(&info.head_artifact).to_owned()),
         (

@@ -7,21 +7,27 @@ mod overview;
 
 use maud::{Markup, html};
 
+use primfleet_model::format::{count, number, self, short_commit};
 use super::{
-    headline::{Answer, Headline, problem_title},
+    architectures::Architectures,
+    headline::{Answer, Headline},
     view::View,
 };
 use crate::{
     page,
-    words::{self, count, number, short_commit},
-};
+    };
 
 /// Further reasons for not running are left to the table of cases.
 const OMISSIONS: usize = 50;
+/// Likewise for the cases of a list, and of a log.
+const LISTED: usize = 20;
+/// `failures.log` has more of each.
+const LOG_CHARS: usize = 8000;
 
 pub fn render(view: &View) -> String {
     let headline = Headline::of(view);
-    let measured = !view.architectures.summaries.is_empty();
+    let compared = Architectures::compare(&view.rows, view.platforms.len());
+    let measured = !compared.summaries.is_empty();
     let omitted = omissions(view);
     let body = html! {
         nav {
@@ -29,6 +35,7 @@ pub fn render(view: &View) -> String {
             @if !view.rows.is_empty() { a href="#cases" { "Cases" } }
             @if measured { a href="#architectures" { "Architectures" } }
             @if omitted.is_some() { a href="#omitted" { "What did not run" } }
+            @if !view.analysis.data.logs.logs.is_empty() { a href="#logs" { "Logs" } }
             a href="#environment" { "Environment" }
         }
         (header(view, &headline))
@@ -40,14 +47,16 @@ pub fn render(view: &View) -> String {
             }
         }
         @if !view.rows.is_empty() {
-            .pair { (overview::findings(view)) (overview::heat_map(view)) }
+            .pair { (overview::groups(view)) (overview::heat_map(view)) }
+            (listings(view))
             (cases(view))
         }
-        @if measured { (architectures(view)) }
+        @if measured { (architectures(view, &compared)) }
         @if let Some(omitted) = omitted { (omitted) }
+        (logs(view))
         (environment::render(view))
     };
-    page::document(&headline.title, body, &data::Data::of(view), include_str!("report.js"))
+    page::document(&headline.title, body, &data::Data::of(view, &compared), include_str!("report.js"))
 }
 
 fn header(view: &View, headline: &Headline) -> Markup {
@@ -73,7 +82,7 @@ fn header(view: &View, headline: &Headline) -> Markup {
                 (headline.detail)
             }
             .counts {
-                @for (verdict, n) in view.counts() {
+                @for (verdict, n) in view.analysis.counts() {
                     a class=(verdict.name()) href="#cases" data-verdict=(verdict.name()) { b { (number(n)) } " " (verdict.name()) }
                 }
             }
@@ -86,9 +95,49 @@ fn problems(view: &View) -> Markup {
     html! {
         @for problem in &view.info.problems {
             section {
-                h2 { (problem_title(problem)) }
+                h2 { (problem.title()) }
                 p { (problem.message) }
-                @if !problem.log.trim().is_empty() { pre.log { (words::printable(&problem.log)) } }
+                @if !problem.log.trim().is_empty() { pre.log { (format::printable(&problem.log)) } }
+            }
+        }
+    }
+}
+
+fn listings(view: &View) -> Markup {
+    html! {
+        @for listing in view.listings() {
+            section {
+                h2 { (listing.title) ": " (count(listing.rows.len(), "case")) }
+                ul {
+                    @for row in listing.rows.iter().take(LISTED).map(|&row| &view.rows[row]) {
+                        li {
+                            code { (row.id()) } " " small { (view.platforms[row.case.platform]) }
+                            @if listing.with_reasons { br; small { (row.verdict.reason) } }
+                        }
+                    }
+                }
+                @if listing.rows.len() > LISTED { footer { "The rest are in the table of cases." } }
+            }
+        }
+    }
+}
+
+fn logs(view: &View) -> Markup {
+    let logs = &view.analysis.data.logs;
+    html! {
+        @if !logs.logs.is_empty() {
+            section #logs {
+                h2 { "Logs of failures" }
+                @for log in &logs.logs {
+                    details {
+                        summary { (log.title()) ": " (format::list(&Vec::from_iter(log.cases.iter().take(3).map(|it| &it.case)), "and")) }
+                        @for broken in log.cases.iter().take(LISTED) {
+                            p { span.tag.broken { (broken.status) } " " code { (broken.case) } " " (broken.message) }
+                        }
+                        pre.log { (format::printable(format::tail(&log.log, LOG_CHARS))) }
+                    }
+                }
+                @if logs.left_out > 0 { footer { (count(logs.left_out, "more log")) " not kept" } }
             }
         }
     }
@@ -102,7 +151,7 @@ fn cases(view: &View) -> Markup {
                 input #search type="search" aria-label="Filter cases" placeholder="Filter by words in the name or reason; -word excludes";
                 select #verdict aria-label="Verdict" {
                     option value="" { "Every verdict" }
-                    @for (verdict, _) in view.counts() { option { (verdict.name()) } }
+                    @for (verdict, _) in view.analysis.counts() { option { (verdict.name()) } }
                 }
                 select #family aria-label="Family" {
                     option value="" { "Every family" }
@@ -121,8 +170,8 @@ fn cases(view: &View) -> Markup {
     }
 }
 
-fn architectures(view: &View) -> Markup {
-    let unusual = view.architectures.unusual.len();
+fn architectures(view: &View, compared: &Architectures) -> Markup {
+    let unusual = compared.unusual.len();
     html! {
         section #architectures {
             h2 { "Architectures" }
@@ -158,7 +207,7 @@ fn omissions(view: &View) -> Option<Markup> {
                     @for (index, omission) in omissions.iter().enumerate().take(OMISSIONS) {
                         tr {
                             td { span class={ "tag " (omission.verdict.name()) } { (omission.verdict.name()) } }
-                            td.figure { a href="#cases" data-group=(view.findings.len() + index) { (number(omission.rows.len())) } }
+                            td.figure { a href="#cases" data-group=(view.groups.len() + index) { (number(omission.rows.len())) } }
                             td { (view.platforms_of(&omission.rows)) }
                             td { (omission.reason) }
                         }

@@ -1,40 +1,39 @@
-//! The findings and the heat map: what to look at.
+//! The groups and the heat map: what to look at.
 
 use maud::{Markup, html};
 
+use primfleet_model::format::{count, number, percent};
 use crate::{
     Verdict,
     report::{
-        findings::Finding,
+        groups::Group,
         reproduce,
         traits::family_title,
         view::{Row, View},
     },
-    text::percent,
-    words::{count, number},
-};
+    };
 
-/// Findings beyond these are folded away.
+/// Groups beyond these are folded away.
 const SHOWN: usize = 8;
 const EXAMPLES: usize = 3;
 const PLOT_WIDTH: f64 = 130.0;
 
-pub fn findings(view: &View) -> Markup {
-    let rows = view.findings.iter().flat_map(|finding| &finding.rows);
+pub fn groups(view: &View) -> Markup {
+    let rows = view.groups.iter().flat_map(|group| &group.rows);
     let changes = rows.filter_map(|&row| view.rows[row].verdict.change).map(f64::ln_1p);
     let axis = changes
         .fold((-0.02f64, 0.02f64), |(low, high), change| (low.min(change), high.max(change)));
     let mut each =
-        view.findings.iter().enumerate().map(|(index, each)| finding(view, index, each, axis));
+        view.groups.iter().enumerate().map(|(index, each)| group(view, index, each, axis));
     html! {
-        @if !view.findings.is_empty() {
+        @if !view.groups.is_empty() {
             section #findings {
                 h2 { "What to look at" }
-                @for finding in each.by_ref().take(SHOWN) { (finding) }
-                @if view.findings.len() > SHOWN {
+                @for group in each.by_ref().take(SHOWN) { (group) }
+                @if view.groups.len() > SHOWN {
                     details {
-                        summary { (count(view.findings.len() - SHOWN, "more finding")) }
-                        @for finding in each { (finding) }
+                        summary { (count(view.groups.len() - SHOWN, "more group")) }
+                        @for group in each { (group) }
                     }
                 }
             }
@@ -42,32 +41,32 @@ pub fn findings(view: &View) -> Markup {
     }
 }
 
-fn finding(view: &View, index: usize, finding: &Finding, axis: (f64, f64)) -> Markup {
-    let name = finding.verdict.name();
+fn group(view: &View, index: usize, group: &Group, axis: (f64, f64)) -> Markup {
+    let name = group.verdict.name();
     html! {
         details class={ "finding " (name) } {
             summary {
-                span.tag { (name) }
-                span { b { (finding.title) } small { (finding.extent) } }
-                (strip(view, finding, axis))
+                span.tag { (group.label()) }
+                span { b { (group.title) } small { (group.extent) } }
+                (strip(view, group, axis))
             }
             ul {
-                @for row in finding.rows.iter().take(EXAMPLES).map(|&row| &view.rows[row]) {
+                @for row in group.rows.iter().take(EXAMPLES).map(|&row| &view.rows[row]) {
                     li { code { (row.id()) } br; small { (view.platforms[row.case.platform]) ": " (row.verdict.reason) } }
                 }
             }
-            a href="#cases" data-group=(index) { "Show " (count(finding.rows.len(), "case")) " with intervals and rounds" }
-            @if let Some(command) = reproduce::command(view, &finding.rows) {
+            a href="#cases" data-group=(index) { "Show " (count(group.rows.len(), "case")) " with intervals and rounds" }
+            @if let Some(command) = reproduce::command(view, &group.rows) {
                 .command { code { (command) } button { "Copy" } }
             }
         }
     }
 }
 
-/// A tick for each case's change, on an axis that all findings share.
-fn strip(view: &View, finding: &Finding, (low, high): (f64, f64)) -> Markup {
+/// A tick for each case's change, on an axis that all groups share.
+fn strip(view: &View, group: &Group, (low, high): (f64, f64)) -> Markup {
     let x = |change: f64| ((change.ln_1p() - low) / (high - low) * PLOT_WIDTH).round();
-    let changes = finding.rows.iter().filter_map(|&row| view.rows[row].verdict.change);
+    let changes = group.rows.iter().filter_map(|&row| view.rows[row].verdict.change);
     let mut ticks: Vec<String> = changes.map(|change| format!("M{} 7v10", x(change))).collect();
     ticks.dedup();
     html! {
@@ -108,7 +107,7 @@ fn cell(rows: &[&Row], family: usize, platform: usize) -> Markup {
     use Verdict::*;
     let with = |verdict: Verdict| {
         let has = |row: &&&Row| {
-            row.verdict.verdict == verdict && (verdict != Broken || row.verdict.fails_run())
+            row.verdict.verdict == verdict && (verdict != Broken || row.verdict.is_worse())
         };
         rows.iter().filter(has).count()
     };
@@ -116,10 +115,8 @@ fn cell(rows: &[&Row], family: usize, platform: usize) -> Markup {
     let notable = |&(verdict, n): &(Verdict, usize)| {
         n > 0 && (verdict != Inconclusive || 4 * n >= rows.len())
     };
-    let order =
-        [Broken, Regressed, Inconclusive, Improved, Fixed, Unchanged, New, Removed, Unsupported];
     let Some(first) = rows.first() else { return html! {} };
-    let worst = order.into_iter().map(|verdict| (verdict, with(verdict))).find(notable);
+    let worst = Verdict::ALL.into_iter().map(|verdict| (verdict, with(verdict))).find(notable);
     let (verdict, n) = worst.unwrap_or((first.verdict.verdict, rows.len()));
     let coloured = worst.is_some() && !matches!(verdict, Unchanged | New | Removed | Unsupported);
     let heat = if coloured { 16.0 + 36.0 * (n as f64 / rows.len() as f64).sqrt() } else { 0.0 };

@@ -130,7 +130,7 @@ function caseRow(row) {
 }
 
 function caseTable() {
-  const urgency = ["broken", "regressed", "improved", "fixed", "inconclusive", "unchanged", "new", "removed", "unsupported"];
+  const { urgency } = data;
   const rank = (row) => (row.verdict === "broken" && !row.fails ? 4.5 : urgency.indexOf(row.verdict));
   const all = sorted(sorted(data.rows, (row) => Math.abs(row.change[0]), true), rank, false);
   const selects = ["verdict", "family", "platform"];

@@ -1,6 +1,6 @@
 //! One run through fifty faults of real processes.
 
-mod cable;
+mod proxy;
 
 use std::{collections::HashSet, fs, process::Command, thread, time::Duration};
 
@@ -8,7 +8,7 @@ use primfleet_analysis::Analysis;
 use rand::{Rng, SeedableRng, seq::SliceRandom};
 use rand_chacha::ChaCha8Rng;
 
-use self::cable::Cable;
+use self::proxy::FaultyProxy;
 use crate::support::{
     Process, Ran, Scratch, Served,
     rounds::{always_in_doubt, assert_whole_rounds},
@@ -35,21 +35,21 @@ enum Fault {
 struct Fleet<'a> {
     scratch: &'a Scratch,
     served: Served<'a>,
-    cables: Vec<Cable>,
+    proxies: Vec<FaultyProxy>,
     agents: Vec<Process>,
 }
 
 impl<'a> Fleet<'a> {
     fn start(scratch: &'a Scratch) -> Fleet<'a> {
         let served = scratch.serve(&SERVE);
-        let cables = (0..AGENTS).map(|_| Cable::to(&served.url)).collect();
-        let mut fleet = Fleet { scratch, served, cables, agents: Vec::new() };
+        let proxies = (0..AGENTS).map(|_| FaultyProxy::to(&served.url)).collect();
+        let mut fleet = Fleet { scratch, served, proxies, agents: Vec::new() };
         fleet.agents = (0..AGENTS).map(|at| fleet.agent(at)).collect();
         fleet
     }
 
     fn agent(&self, at: usize) -> Process {
-        let (name, url) = (format!("agent{at}"), &self.cables[at].url);
+        let (name, url) = (format!("agent{at}"), &self.proxies[at].url);
         let args = ["--coordinator", url, "--data", &name, "--toolchain-command", "echo test"];
         let mut agent = self.scratch.command("agent", &args);
         self.scratch.spawn(&format!("{name}.log"), agent.env("PACE", self.scratch.path("")))
@@ -71,9 +71,9 @@ impl<'a> Fleet<'a> {
             }
             Fault::KillCoordinator => {
                 kill(&mut self.served.process);
-                self.cables.iter().for_each(|cable| cable.plug_into(""));
+                self.proxies.iter().for_each(|proxy| proxy.plug_into(""));
                 self.served = self.scratch.serve(&SERVE);
-                self.cables.iter().for_each(|cable| cable.plug_into(&self.served.url));
+                self.proxies.iter().for_each(|proxy| proxy.plug_into(&self.served.url));
             }
             Fault::StopAgent => {
                 wait_until("the agent is online", || self.is_online(at));
@@ -81,11 +81,11 @@ impl<'a> Fleet<'a> {
                 wait_until("its lease runs out", || !self.is_online(at));
                 signal(&self.agents[at], "CONT");
             }
-            Fault::CutConnection => self.cables[at].cut(),
+            Fault::CutConnection => self.proxies[at].cut(),
             Fault::LoseAnswers => {
-                self.cables[at].lose_answers();
+                self.proxies[at].lose_answers();
                 thread::sleep(Duration::from_millis(300));
-                self.cables[at].cut();
+                self.proxies[at].cut();
             }
         }
     }

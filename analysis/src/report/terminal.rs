@@ -1,0 +1,120 @@
+//! The verdicts for a terminal: the answer, then what to look at, as in `summary.md`.
+
+use primfleet_model::{
+    Problem,
+    format::{count, duration, number, one_line, quoted_log},
+};
+
+use super::{
+    groups::Group,
+    headline::Headline,
+    view::{Listing, Row, View},
+};
+use crate::{Analysis, Verdict};
+
+const GROUPS: usize = 20;
+/// The cases that are shown of a group, and of a list such as the removed ones.
+const GROUP_CASES: usize = 5;
+const LISTED_CASES: usize = 10;
+/// Of the groups that broke, this many get the end of a log.
+const LOGS: usize = 3;
+const OMISSIONS: usize = 5;
+
+impl Analysis {
+    /// Ends with a newline.
+    pub fn table(&self) -> String {
+        let view = View::new(self);
+        let headline = Headline::of(&view);
+        let mut blocks = vec![vec![headline.title]];
+        blocks.push(view.info.problems.iter().map(Problem::text).collect());
+        let groups = view.groups.iter().take(GROUPS).enumerate();
+        blocks.extend(groups.map(|(place, group)| group_lines(&view, group, place < LOGS)));
+        blocks.push(Vec::from_iter(more(view.groups.len(), GROUPS, "group")));
+        blocks.extend(view.listings().iter().map(|listing| listing_lines(&view, listing)));
+        blocks.push(folded(&view));
+        blocks.push(headline.caveats.iter().map(|note| format!("note: {}", one_line(note))).collect());
+        blocks.push(vec![self.counts_line()]);
+        blocks.retain(|lines| !lines.is_empty());
+        blocks.iter().map(|lines| lines.join("\n") + "\n").collect::<Vec<_>>().join("\n")
+    }
+
+    fn counts_line(&self) -> String {
+        if self.verdicts.is_empty() {
+            return "Nothing was measured.".into();
+        }
+        let old = self.verdicts.iter().filter(|row| row.verdict == Verdict::Broken && row.broken_in_base);
+        let old = old.count();
+        let counts = self.counts().into_iter().map(|(verdict, n)| match verdict {
+            Verdict::Broken if old > 0 => format!("{n} broken ({old} at base too)"),
+            _ => format!("{n} {verdict}"),
+        });
+        format!("{}: {}", count(self.verdicts.len(), "verdict"), Vec::from_iter(counts).join(", "))
+    }
+}
+
+fn group_lines(view: &View, group: &Group, with_log: bool) -> Vec<String> {
+    let mut lines = vec![one_line(&format!("{}: {}: {}", group.label(), group.title, group.extent))];
+    for row in group.rows.iter().take(GROUP_CASES).map(|&row| &view.rows[row]) {
+        lines.push(case_line(view, row));
+        let times = row.verdict.base_ns.zip(row.verdict.head_ns);
+        let times = times.map(|(base, head)| format!("{} to {}", duration(base), duration(head)));
+        let parts = [row.change_text(), times, Some(one_line(&row.verdict.reason))];
+        lines.push(format!("      {}", Vec::from_iter(parts.into_iter().flatten()).join(", ")));
+    }
+    lines.extend(more(group.rows.len(), GROUP_CASES, "case").map(|line| format!("  {line}")));
+    if let Some(log) = view.rows[group.rows[0]].log
+        && with_log
+        && group.verdict == Verdict::Broken
+    {
+        lines.extend(quoted_log(log).lines().skip(1).map(|line| format!("  {line}")));
+    }
+    lines
+}
+
+fn listing_lines(view: &View, listing: &Listing) -> Vec<String> {
+    let mut lines = vec![format!("{}: {}", listing.title, count(listing.rows.len(), "case"))];
+    for row in listing.rows.iter().take(LISTED_CASES).map(|&row| &view.rows[row]) {
+        lines.push(case_line(view, row));
+        if listing.with_reasons {
+            lines.push(format!("      {}: {}", row.verdict.verdict, one_line(&row.verdict.reason)));
+        }
+    }
+    lines.extend(more(listing.rows.len(), LISTED_CASES, "case").map(|line| format!("  {line}")));
+    lines
+}
+
+/// A line for each reason that cases did not run, and one for all that are in doubt.
+fn folded(view: &View) -> Vec<String> {
+    let omissions = view.omissions();
+    let mut lines: Vec<String> = (omissions.iter().take(OMISSIONS))
+        .map(|omission| {
+            let cases = match omission.rows[..] {
+                [only] => view.rows[only].id().to_owned(),
+                _ => count(omission.rows.len(), "case"),
+            };
+            let on = view.platforms_of(&omission.rows);
+            one_line(&format!("{}: {cases} on {on}: {}", omission.verdict, omission.reason))
+        })
+        .collect();
+    lines.extend(more(omissions.len(), OMISSIONS, "reason"));
+    let in_doubt = view.rows.iter().filter(|row| {
+        row.verdict.verdict == Verdict::Inconclusive && !row.is_omitted() && !row.verdict.fails_run
+    });
+    let slowdown = |row: &&Row| row.verdict.change.unwrap_or(0.0);
+    if let Some(worst) = in_doubt.clone().max_by(|a, b| slowdown(a).total_cmp(&slowdown(b))) {
+        let cases = match in_doubt.count() {
+            1 => worst.id().to_owned(),
+            all => format!("{} cases, of which the slowest seems {}", number(all), worst.id()),
+        };
+        lines.push(one_line(&format!("inconclusive: {cases}: {}", worst.verdict.reason)));
+    }
+    lines
+}
+
+fn case_line(view: &View, row: &Row) -> String {
+    format!("  {} [{}]", one_line(row.id()), one_line(&view.platforms[row.case.platform]))
+}
+
+fn more(all: usize, shown: usize, noun: &str) -> Option<String> {
+    (all > shown).then(|| format!("... and {}", count(all - shown, &format!("more {noun}"))))
+}

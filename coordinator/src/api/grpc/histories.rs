@@ -1,0 +1,58 @@
+//! The service behind `coordinator history` and `prune`.
+
+use std::fs;
+
+use anyhow::Result;
+use primfleet_proto::{
+    FileChunk, HistoryRequest, PruneRequest, Pruned, histories_server,
+};
+use tonic::Request;
+
+use super::{Answer, Sink, Streamed, answer, stream};
+use crate::workflows::history::Histories;
+
+pub const HISTORY_TEXT: &str = "history.txt";
+pub const HISTORY_JSON: &str = "history.json";
+/// What `--out` gets.
+pub const HISTORY_FILES: [&str; 2] = ["history.html", "changepoints.parquet"];
+
+#[tonic::async_trait]
+impl histories_server::Histories for Histories {
+    type FetchHistoryStream = Streamed<FileChunk>;
+
+    async fn fetch_history(&self, request: Request<HistoryRequest>) -> Answer<Streamed<FileChunk>> {
+        stream(|sink| send_history(Histories(self.0.clone()), request.into_inner(), sink))
+    }
+
+    async fn prune_samples(&self, request: Request<PruneRequest>) -> Answer<Pruned> {
+        let PruneRequest { suite, older_than_ms, dry_run } = request.into_inner();
+        let sizes = self.prune(&suite, older_than_ms, dry_run).await;
+        answer(sizes.map(|sizes| Pruned { runs: sizes.len() as u64, bytes: sizes.iter().sum() }))
+    }
+}
+
+async fn send_history(
+    histories: Histories,
+    request: HistoryRequest,
+    sink: Sink<FileChunk>,
+) -> Result<()> {
+    let history = histories.history(&request.suite, &request.filter).await?;
+    let render = move || -> Result<_> {
+        let mut files = vec![
+            (HISTORY_TEXT, history.table().into_bytes()),
+            (HISTORY_JSON, history.to_json().to_string().into_bytes()),
+        ];
+        if request.with_files {
+            let folder = tempfile::tempdir()?;
+            history.write(folder.path())?;
+            for name in HISTORY_FILES {
+                files.push((name, fs::read(folder.path().join(name))?));
+            }
+        }
+        Ok(files)
+    };
+    for (name, bytes) in tokio::task::spawn_blocking(render).await?? {
+        sink.copy(&bytes[..], |data| Ok(FileChunk { name: name.into(), data })).await?;
+    }
+    Ok(())
+}

@@ -1,0 +1,122 @@
+//! The gRPC services: each checks a request, hands it to a workflow or the engine, and words the answer.
+
+mod bisections;
+mod fleet;
+mod histories;
+mod mutes;
+mod nights;
+mod runs;
+mod standard;
+mod tuning;
+
+use std::{future::Future, io, pin::Pin};
+
+use anyhow::Result;
+use futures::Stream;
+pub use histories::{HISTORY_FILES, HISTORY_JSON, HISTORY_TEXT};
+use primfleet_proto::{
+    SubmitRequest, Wire, bisections_server::BisectionsServer, fleet_server::FleetServer,
+    histories_server::HistoriesServer, limits::{CHUNK_BYTES, MESSAGE_BYTES}, mutes_server::MutesServer,
+    nights_server::NightsServer, runs_server::RunsServer, tuning_server::TuningServer,
+};
+pub use standard::with_standard;
+use tokio::{io::{AsyncRead, AsyncReadExt}, sync::mpsc};
+use tokio_stream::wrappers::ReceiverStream;
+use tonic::{Response, Status, service::Routes};
+
+use self::{fleet::FleetService, runs::RunsService};
+use crate::{engine::{Runs, Scope}, error::RequestError, workflows::{bisect::Bisector, gate::Mutes, history::Histories, nightly::Nightly, tune::Tuner}};
+
+/// Each method needs a line in `access/rights.rs` too.
+pub fn services(runs: &Runs) -> Routes {
+    Routes::default()
+        .add_service(BisectionsServer::new(Bisector { runs: runs.clone() }))
+        .add_service(HistoriesServer::new(Histories(runs.clone())))
+        .add_service(MutesServer::new(Mutes(runs.clone())))
+        .add_service(NightsServer::new(Nightly { runs: runs.clone() }))
+        .add_service(TuningServer::new(Tuner(runs.clone())))
+        .add_service(FleetServer::new(FleetService(runs.fleet())).max_decoding_message_size(MESSAGE_BYTES))
+        .add_service(RunsServer::new(RunsService(runs.clone())).max_decoding_message_size(MESSAGE_BYTES))
+}
+
+fn scope(request: SubmitRequest) -> Scope {
+    let SubmitRequest { suite, commit, base, filter, archs, size, seed, deadline_ms, .. } = request;
+    Scope { suite, commit, base, filter, archs, size, seed, deadline_ms }
+}
+
+pub type Answer<T> = Result<Response<T>, Status>;
+pub type Streamed<T> = Pin<Box<dyn Stream<Item = Result<T, Status>> + Send>>;
+
+pub fn answer<T>(outcome: Result<T>) -> Answer<T> {
+    outcome.map(Response::new).map_err(to_status)
+}
+
+/// Answers with the message of a model type.
+fn answer_with<T>(outcome: Result<impl Wire<T>>) -> Answer<T> {
+    answer(outcome.map(Wire::into_wire))
+}
+
+fn to_status(error: anyhow::Error) -> Status {
+    let message = format!("{error:#}");
+    let disk_is_full =
+        error.downcast_ref::<io::Error>().is_some_and(|io| io.kind() == io::ErrorKind::StorageFull);
+    match error.downcast_ref() {
+        Some(RequestError::BadInput(_)) => Status::invalid_argument(message),
+        Some(RequestError::NotFound(_)) => Status::not_found(message),
+        Some(RequestError::NotNow(_)) => Status::failed_precondition(message),
+        None if disk_is_full => {
+            Status::resource_exhausted(format!("the coordinator's disk is full: {message}"))
+        }
+        None => {
+            tracing::error!("{message}");
+            Status::internal(message)
+        }
+    }
+}
+
+/// The sending end of a streamed answer.
+pub struct Sink<T>(mpsc::Sender<Result<T, Status>>);
+
+impl<T> Sink<T> {
+    pub async fn send(&self, message: T) -> Result<()> {
+        self.0.send(Ok(message)).await.map_err(|_| anyhow::anyhow!("the client has gone"))
+    }
+
+    /// Returns once the client has gone.
+    pub async fn closed(&self) {
+        self.0.closed().await;
+    }
+
+    /// Sends all that `reader` holds, in chunks.
+    pub async fn copy(
+        &self,
+        mut reader: impl AsyncRead + Unpin,
+        mut message: impl FnMut(Vec<u8>) -> Result<T>,
+    ) -> Result<()> {
+        loop {
+            let mut data = Vec::new();
+            if (&mut reader).take(CHUNK_BYTES as u64).read_to_end(&mut data).await? == 0 {
+                return Ok(());
+            }
+            self.send(message(data)?).await?;
+        }
+    }
+}
+
+/// Streams what `produce` sends. If it fails, the stream ends with its error.
+pub fn stream<T, F>(produce: impl FnOnce(Sink<T>) -> F) -> Answer<Streamed<T>>
+where
+    T: Send + 'static,
+    F: Future<Output = Result<()>> + Send + 'static,
+{
+    let (sender, receiver) = mpsc::channel(2);
+    let produced = produce(Sink(sender.clone()));
+    tokio::spawn(async move {
+        if let Err(error) = produced.await
+            && !sender.is_closed()
+        {
+            let _ = sender.send(Err(to_status(error))).await;
+        }
+    });
+    Ok(Response::new(Box::pin(ReceiverStream::new(receiver))))
+}

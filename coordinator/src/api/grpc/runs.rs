@@ -1,0 +1,119 @@
+//! The service that people and their programs call.
+
+use anyhow::{Result, bail};
+use primfleet_analysis::files::RUN_FILES;
+use primfleet_model::{FailOn, Waiver};
+use primfleet_proto::{
+    DeviceList, FileChunk, ImportRequest, ImportResponse, ListDevicesRequest, ListRunsRequest,
+    RunList, RunRequest, RunStatus, SetDeviceRequest, SubmitRequest, Wire, runs_server,
+};
+use tonic::Request;
+
+use super::{Answer, Sink, Streamed, answer, answer_with, scope, stream};
+use crate::{
+    api::access::Caller,
+    engine::{Runs, run_id},
+    error::RequestError,
+    workflows::{
+        gate::{Submission, Submitter},
+        import::Importer,
+    },
+};
+
+const DEFAULT_LISTED: u32 = 20;
+const MOST_LISTED: u32 = 1000;
+
+pub struct RunsService(pub Runs);
+
+#[tonic::async_trait]
+impl runs_server::Runs for RunsService {
+    async fn submit(&self, request: Request<SubmitRequest>) -> Answer<RunStatus> {
+        let submitted = async { Submitter(self.0.clone()).submit(submission(request)?).await };
+        answer_with(submitted.await)
+    }
+
+    async fn cancel(&self, request: Request<RunRequest>) -> Answer<RunStatus> {
+        let cancelled = async {
+            let run = run_id(&request.get_ref().run)?;
+            self.0.cancel(run).await?;
+            self.0.status(run).await
+        };
+        answer_with(cancelled.await)
+    }
+
+    async fn import(&self, request: Request<ImportRequest>) -> Answer<ImportResponse> {
+        answer(Importer(self.0.clone()).import(request.into_inner()).await)
+    }
+
+    async fn set_device(&self, request: Request<SetDeviceRequest>) -> Answer<DeviceList> {
+        let SetDeviceRequest { name, drain, reason } = request.into_inner();
+        let changed = self.0.fleet().set_drained(name, drain.then(|| format!("{reason:.500}"))).await;
+        answer(changed.map(|devices| DeviceList { devices: devices.into_wire() }))
+    }
+
+    async fn get_run(&self, request: Request<RunRequest>) -> Answer<RunStatus> {
+        let status = async {
+            let run = run_id(&request.get_ref().run)?;
+            if let Some(cause) = self.0.report_error(run) {
+                bail!(RequestError::NotNow(format!(
+                    "the results of run {run} are kept, but its report cannot be written yet: {cause}"
+                )));
+            }
+            if request.get_ref().attend {
+                self.0.attend(run).await?;
+            }
+            self.0.status(run).await
+        };
+        answer_with(status.await)
+    }
+
+    async fn list_runs(&self, request: Request<ListRunsRequest>) -> Answer<RunList> {
+        let limit = match request.get_ref().limit {
+            0 => DEFAULT_LISTED,
+            limit => limit.min(MOST_LISTED),
+        };
+        answer(self.0.statuses(limit).await.map(|runs| RunList { runs: runs.into_wire() }))
+    }
+
+    async fn list_devices(&self, _: Request<ListDevicesRequest>) -> Answer<DeviceList> {
+        let devices = self.0.fleet().devices().await;
+        answer(devices.map(|devices| DeviceList { devices: devices.into_wire() }))
+    }
+
+    type FetchReportStream = Streamed<FileChunk>;
+
+    async fn fetch_report(&self, request: Request<RunRequest>) -> Answer<Streamed<FileChunk>> {
+        stream(|sink| send_report(self.0.clone(), request.into_inner(), sink))
+    }
+}
+
+fn submission(request: Request<SubmitRequest>) -> Result<Submission> {
+    let (caller, request) = (Caller::of(&request), request.into_inner());
+    let signed = |waiver: Waiver| Waiver { by: caller.name(&waiver.by), commits: Vec::new(), ..waiver };
+    let fail_on = request.fail_on.iter().map(|name| {
+        name.parse::<FailOn>().map_err(|_| {
+            RequestError::BadInput(format!("a run can fail on removed or inconclusive, not `{name:.80}`"))
+        })
+    });
+    Ok(Submission {
+        rebuild: request.rebuild,
+        waivers: request.waivers.iter().cloned().map(Wire::from_wire).map(signed).collect(),
+        fail_on: fail_on.collect::<Result<_, _>>()?,
+        supersede_key: request.supersede.clone(),
+        cancel_if_unattended: request.cancel_if_unattended,
+        scope: scope(request),
+    })
+}
+
+async fn send_report(runs: Runs, request: RunRequest, sink: Sink<FileChunk>) -> Result<()> {
+    let folder = runs.folder(run_id(&request.run)?).await?;
+    let is_wanted = |name: &&str| request.files.is_empty() || request.files.iter().any(|it| it == name);
+    let names: Vec<&str> = RUN_FILES.into_iter().filter(is_wanted).collect();
+    for name in names {
+        if folder.join(name).exists() {
+            let file = tokio::fs::File::open(folder.join(name)).await?;
+            sink.copy(file, |data| Ok(FileChunk { name: name.into(), data })).await?;
+        }
+    }
+    Ok(())
+}

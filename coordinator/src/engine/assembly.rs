@@ -1,0 +1,158 @@
+//! Gathers a run's measurements and logs from its journal, as that is replayed.
+
+use std::{
+    collections::{HashMap, HashSet},
+    sync::Arc,
+};
+
+use primfleet_analysis::{
+    BrokenCase, FailureLog, FailureLogs,
+    model::{InvocationInfo, Measurement, PlannedCase, PlatformInfo, RunData, RunInfo},
+};
+use primfleet_model::{RunId, Side, Status};
+use primfleet_proto::{
+    Invocation,
+    journal::{self, Fact, ShardResult, fact::Kind},
+};
+
+use super::scheduler::{
+    Run,
+    results::case_results,
+    run::{Site, granted_shard},
+};
+
+/// The most logs that are held until the verdicts say which of them matter.
+const MOST_LOGS: usize = 2000;
+
+#[derive(Default)]
+pub struct Assembly {
+    /// By architecture and platform. Until [`Assembly::finish`], `case` is an index into the plan.
+    measurements: HashMap<(usize, usize), Vec<Measurement>>,
+    logs: FailureLogs,
+    /// A case has one log for each architecture, side and way of failing.
+    logged: HashSet<(usize, Side, Status, String)>,
+}
+
+impl Assembly {
+    /// `run` is the state before `fact`.
+    pub fn visit(&mut self, run: &Run, fact: &Fact) {
+        if let Some(Kind::Measured(result)) = &fact.kind {
+            self.add(run, fact.target as usize, result);
+        }
+    }
+
+    fn add(&mut self, run: &Run, arch: usize, result: &ShardResult) {
+        let arch_run = &run.archs[arch];
+        let grant = &arch_run.grants[&result.lease];
+        let (site, Some(shard)) = (Site::of(grant), granted_shard(grant)) else { return };
+        let info = |invocation: &Invocation| InvocationInfo {
+            device: site.device.id.clone(),
+            hostname: site.hostname.clone(),
+            driver: site.device.driver.clone(),
+            started_unix_ms: invocation.started_unix_ms,
+            first: (invocation.side() == Side::Head) == shard.head_first,
+            sensors: invocation.sensors.unwrap_or_default(),
+        };
+        let infos: Vec<_> = result.invocations.iter().map(info).map(Arc::new).collect();
+        let results = case_results(&arch_run.cases, shard, &result.invocations, &result.retried);
+        let measurements = self.measurements.entry((arch, shard.platform as usize)).or_default();
+        measurements.extend(results.into_iter().map(|each| Measurement {
+            case: each.case,
+            side: each.side,
+            round: each.round as u32,
+            invocation: infos[each.invocation].clone(),
+            result: each.result.clone(),
+            discarded: each.discarded.map(str::to_owned),
+        }));
+        for invocation in &result.invocations {
+            self.add_log(arch, &site, invocation);
+        }
+    }
+
+    fn add_log(&mut self, arch: usize, site: &Site, invocation: &Invocation) {
+        let side = invocation.side();
+        let broken = invocation.results.iter().chain(&invocation.failures).filter(|result| {
+            result.status().is_broken()
+                && self.logged.insert((arch, side, result.status(), result.case.clone()))
+        });
+        let cases = Vec::from_iter(broken.map(|result| BrokenCase {
+            case: result.case.clone(),
+            status: result.status().name().into(),
+            message: result.message.clone(),
+        }));
+        if cases.is_empty() {
+            return;
+        }
+        if self.logs.logs.len() == MOST_LOGS {
+            self.logs.left_out += 1;
+            return;
+        }
+        self.logs.logs.push(FailureLog {
+            side: side.name().into(),
+            arch: site.device.arch.clone(),
+            hostname: site.hostname.clone(),
+            device: site.device.id.clone(),
+            cases,
+            log: invocation.log.clone(),
+        });
+    }
+
+    pub fn finish(mut self, id: RunId, run: &Run) -> RunData {
+        let spec = &run.spec;
+        let info = RunInfo {
+            run: id.to_string(),
+            suite: spec.suite().to_owned(),
+            base_commit: run.common_base().to_owned(),
+            head_commit: spec.head_commit.clone(),
+            head_subject: spec.head_subject.clone(),
+            size: spec.size,
+            seed: spec.seed,
+            started_unix_ms: spec.submitted_unix_ms,
+            finished_unix_ms: run.ended.unwrap_or_default(),
+            problems: run.problems(),
+            notes: run.notes(),
+            origin: spec.origin(),
+            gate: spec.gate(),
+            ..RunInfo::default()
+        };
+        let measurements = Vec::with_capacity(self.measurements.values().map(Vec::len).sum());
+        let mut data = RunData { info, cases: Vec::new(), measurements, logs: self.logs };
+        for (index, arch_run) in run.archs.iter().enumerate() {
+            let [base, head] = Side::BOTH.map(|side| arch_run.built(side).cloned().unwrap_or_default());
+            let own_base = run.commit(index, Side::Base);
+            for (number, platform_run) in arch_run.platforms.iter().enumerate() {
+                let (platform, first_case) = (data.info.platforms.len(), data.cases.len());
+                data.info.platforms.push(PlatformInfo {
+                    platform: platform_run.platform.clone(),
+                    share: run.share(index),
+                    toolchain: arch_run.toolchain.clone().unwrap_or_default(),
+                    base_artifact: base.artifact.clone(),
+                    head_artifact: head.artifact.clone(),
+                    base_builder: base.builder.clone(),
+                    head_builder: head.builder.clone(),
+                    fallback_base: (own_base != spec.base_commit).then(|| own_base.to_owned()),
+                });
+                data.cases.extend(arch_run.cases.iter().map(|case| planned(case, platform)));
+                let measured = self.measurements.remove(&(index, number)).unwrap_or_default();
+                let renumbered = |m: Measurement| Measurement { case: first_case + m.case, ..m };
+                data.measurements.extend(measured.into_iter().map(renumbered));
+            }
+        }
+        data
+    }
+}
+
+fn planned(case: &journal::PlannedCase, platform: usize) -> PlannedCase {
+    let listed = case.head.clone().or_else(|| case.base.clone()).unwrap_or_default();
+    let other_id = case.base.as_ref().map(|base| &base.case).filter(|id| **id != listed.case);
+    PlannedCase {
+        // In tuning, base runs the default configuration of the same case.
+        renamed_from: other_id.filter(|_| listed.candidate.is_none()).cloned(),
+        case: listed.case,
+        platform,
+        parameters: listed.parameters,
+        in_base: case.base.is_some(),
+        in_head: case.head.is_some(),
+        policy: case.policy(),
+    }
+}

@@ -1,0 +1,32 @@
+//! The scheduler, its dispatcher, the store, artifacts and git.
+//!
+//! The rest of the coordinator reaches them through [`Runs`]. What concerns agents and their devices
+//! is in [`Fleet`], which `Runs` hands out.
+
+mod artifacts;
+mod assembly;
+pub mod data_dir;
+mod dispatcher;
+mod finish;
+mod fleet;
+mod git;
+pub mod grid;
+mod runs;
+pub mod scheduler;
+mod state;
+mod store;
+mod submission;
+
+pub use assembly::Assembly;
+pub use dispatcher::Transaction;
+pub use fleet::{Demand, Fleet};
+pub use git::Repository;
+pub use runs::{Runs, run_id};
+pub use state::Limits;
+pub use store::{Store, StoredBisection, StoredNight, StoredWaiver};
+pub use submission::{Scope, compile_filter};
+
+/// Unix time by the system's clock, which can be set. Schedules and records follow it; leases do not.
+pub fn wall_clock() -> primfleet_model::Millis {
+    chrono::Utc::now().timestamp_millis() as primfleet_model::Millis
+}

@@ -1,0 +1,196 @@
+//! The one door to the engine.
+
+use std::{
+    path::{Path, PathBuf},
+    sync::Arc,
+};
+
+use anyhow::{Result, bail};
+use primfleet_analysis::{Analysis, history::Dataset, model::RunData};
+use primfleet_model::{RunId, RunState, RunStatus};
+use primfleet_proto::journal::Spec;
+use primfleet_suites::config::{Config, Suite};
+
+use super::{
+    Fleet, Limits, Repository, Scope, Store, Transaction, finish, scheduler::Scheduler, state::State,
+    submission,
+};
+use crate::error::RequestError;
+
+/// Submits runs, waits for them, and reads what came of them. Clones share one engine.
+#[derive(Clone)]
+pub struct Runs(Arc<State>);
+
+impl Runs {
+    /// Opens a data directory, or creates it, and resumes its runs. Someone must then drive
+    /// [`Runs::write_reports`].
+    pub fn open(data: &Path, config: Config, limits: Limits) -> Result<Runs> {
+        Ok(Runs(Arc::new(State::open(data, config, limits)?)))
+    }
+
+    /// Starts no scheduler and takes no lock, so a coordinator may be using the directory.
+    pub fn open_read_only(data: &Path, config: Config) -> Result<Runs> {
+        Ok(Runs(Arc::new(State::new(data, Arc::new(config), None)?)))
+    }
+
+    pub fn fleet(&self) -> Fleet {
+        Fleet::new(self.0.clone())
+    }
+
+    pub fn data_dir(&self) -> &Path {
+        &self.0.data
+    }
+
+    pub fn config(&self) -> &Config {
+        &self.0.config
+    }
+
+    pub fn dataset(&self) -> &Dataset {
+        &self.0.dataset
+    }
+
+    /// A configured suite and its repository. The name may be empty where there is one suite.
+    pub fn suite(&self, name: &str) -> Result<(&Suite, &Repository)> {
+        self.0.suite(name)
+    }
+
+    /// A configured suite's name, or `None` for an empty one.
+    pub fn suite_or_all(&self, name: &str) -> Result<Option<String>> {
+        Ok(if name.is_empty() { None } else { Some(self.suite(name)?.0.name.clone()) })
+    }
+
+    /// Checks a request and resolves its revisions. Each workflow adjusts the spec before it submits it.
+    pub async fn spec(&self, scope: Scope) -> Result<Spec> {
+        submission::spec(&self.0, scope).await
+    }
+
+    /// The architectures of a run that names none, and a note for each known one that is left out.
+    pub async fn default_archs(&self, suite: &Suite) -> Result<(Vec<String>, Vec<String>)> {
+        submission::default_archs(&self.0, suite).await
+    }
+
+    pub async fn submit(&self, spec: Spec) -> Result<RunId> {
+        self.transact(|transaction| transaction.submit(spec)).await
+    }
+
+    /// Ends a run with what it has. Does nothing to one that has ended.
+    pub async fn cancel(&self, run: RunId) -> Result<()> {
+        self.0.dispatcher()?.change(move |scheduler| scheduler.cancel(run)).await
+    }
+
+    /// Says that someone still waits for a run which is to be cancelled otherwise.
+    pub async fn attend(&self, run: RunId) -> Result<()> {
+        self.0.dispatcher()?.change(move |scheduler| scheduler.attend(run)).await
+    }
+
+    pub async fn status(&self, run: RunId) -> Result<RunStatus> {
+        let finished = || self.read(move |store| store.finished_run(run));
+        let unfinished = match &self.0.writer {
+            Some(writer) => writer.dispatcher.unfinished.borrow().get(&run).cloned(),
+            // A replay of the journal is costly, and a finished run needs none.
+            None if finished().await?.is_some() => None,
+            None => self.0.inspect(move |scheduler| scheduler.run_status(run)).await?,
+        };
+        let status = if unfinished.is_some() { unfinished } else { finished().await? };
+        Ok(status.ok_or_else(|| RequestError::NotFound(format!("there is no run {run}")))?)
+    }
+
+    /// The unfinished runs, then the last `finished` of the others; each newest first.
+    pub async fn statuses(&self, finished: u32) -> Result<Vec<RunStatus>> {
+        let unfinished = match &self.0.writer {
+            Some(writer) => writer.dispatcher.unfinished.borrow().clone(),
+            None => self.0.inspect(Scheduler::run_statuses).await?,
+        };
+        let finished = self.read(move |store| store.finished_runs(finished)).await?;
+        let unfinished = unfinished.into_values().rev();
+        let unfinished = unfinished.filter(|run| finished.iter().all(|other| other.run != run.run));
+        Ok([unfinished.collect(), finished].concat())
+    }
+
+    /// Waits for a run to finish.
+    pub async fn wait(&self, run: RunId) -> Result<RunStatus> {
+        let mut finished = self.0.finished.subscribe();
+        loop {
+            let status = self.status(run).await?;
+            if status.state == RunState::Finished {
+                return Ok(status);
+            }
+            finished.changed().await?;
+        }
+    }
+
+    /// Waits for a run to finish, and reads its verdicts without its measurements.
+    pub async fn outcome(&self, run: RunId) -> Result<Analysis> {
+        self.wait_and_read(run, Analysis::read_verdicts).await
+    }
+
+    /// As [`Runs::outcome`], with the time of each invocation.
+    pub async fn outcome_with_times(&self, run: RunId) -> Result<Analysis> {
+        self.wait_and_read(run, Analysis::read_results).await
+    }
+
+    async fn wait_and_read(
+        &self,
+        run: RunId,
+        read: fn(&Path) -> Result<Analysis, primfleet_analysis::Error>,
+    ) -> Result<Analysis> {
+        self.wait(run).await?;
+        let folder = self.folder(run).await?;
+        Ok(tokio::task::spawn_blocking(move || read(&folder)).await??)
+    }
+
+    /// The folder that holds a finished run's parquet files and reports.
+    pub async fn folder(&self, run: RunId) -> Result<PathBuf> {
+        let status = self.status(run).await?;
+        if status.state != RunState::Finished {
+            bail!(RequestError::NotNow(format!("run {run} is still {}", status.state)));
+        }
+        Ok(self.0.dataset.run_dir(&status.suite, &run.to_string()))
+    }
+
+    /// Judges measurements that were made elsewhere, writes them into the dataset, and completes
+    /// their run's status.
+    pub async fn publish(&self, data: RunData, status: RunStatus) -> Result<RunStatus> {
+        let dataset = self.0.dataset.clone();
+        tokio::task::spawn_blocking(move || finish::publish(&dataset, data, status)).await?
+    }
+
+    /// Reports runs as they end. It never returns.
+    pub async fn write_reports(self) {
+        finish::write_reports(self.0).await;
+    }
+
+    /// Why an ended run's report cannot be written yet.
+    pub fn report_error(&self, run: RunId) -> Option<String> {
+        self.0.report_errors.lock().expect("no holder panics").get(&run).cloned()
+    }
+
+    /// Whether the scheduler answers, and no report waits to be written again.
+    pub async fn is_healthy(&self) -> bool {
+        self.0.inspect(|_| ()).await.is_ok()
+            && self.0.report_errors.lock().expect("no holder panics").is_empty()
+    }
+
+    /// Reads records that are committed.
+    pub async fn read<T: Send + 'static>(
+        &self,
+        query: impl FnOnce(&Store) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        self.0.read(query).await
+    }
+
+    /// Changes records and submits runs in one step, and returns once that is on disk. `change` must
+    /// be quick, since everything else waits for it, and must make its checks before it writes.
+    pub async fn transact<T: Send + 'static>(
+        &self,
+        change: impl FnOnce(&mut Transaction) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        self.0.dispatcher()?.call(|core| change(&mut core.transaction())).await
+    }
+}
+
+/// Reads a run's number, as people type it.
+pub fn run_id(name: &str) -> Result<RunId> {
+    let id = name.trim().trim_start_matches('#').parse::<u32>();
+    Ok(id.map_err(|_| RequestError::BadInput(format!("`{name:.80}` is not a run number")))?.into())
+}

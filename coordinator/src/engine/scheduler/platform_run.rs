@@ -1,0 +1,207 @@
+//! The rounds of a run's cases on one platform.
+
+use std::collections::HashMap;
+
+use primfleet_model::{Platform, Status, rule::{Round, TimingMethods}};
+use primfleet_proto::{Device, journal::{self, PlannedCase, ShardGrant, ShardResult, Wave}};
+
+use super::{costs::Costs, results::{self, items}, run::Site};
+
+/// Where one of a case's rounds stands.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Slot {
+    Waiting,
+    Leased,
+    Done,
+    /// No longer wanted.
+    Dropped,
+}
+
+/// A round in which every side failed, which may be the device's doing.
+pub struct Suspicion {
+    pub site: Site,
+    pub lease: u64,
+    /// Other cases of that shard failed on one side only, as they do in a flaky suite.
+    pub among_flaky_cases: bool,
+    /// A later round of the case has had a time.
+    pub cleared: bool,
+}
+
+#[derive(Default)]
+pub struct CaseState {
+    pub slots: Vec<Slot>,
+    /// What has come of each slot so far.
+    pub rounds: Vec<Round>,
+    pub methods: TimingMethods,
+    /// How many of the slots are waiting.
+    pub waiting: usize,
+    /// The number of the device that ran it last, which has its kernels compiled and verified.
+    pub home: Option<usize>,
+    pub suspicions: Vec<Suspicion>,
+}
+
+impl CaseState {
+    pub fn count(&self, wanted: Slot) -> usize {
+        self.slots.iter().filter(|&&slot| slot == wanted).count()
+    }
+}
+
+pub struct PlatformRun {
+    pub platform: Platform,
+    pub cases: Vec<CaseState>,
+    pub costs: Costs,
+    /// A number for each device that has had a shard.
+    pub homes: HashMap<String, usize>,
+    /// The cases of the current wave, costliest first.
+    pub wave: Vec<usize>,
+    pub waiting: usize,
+    pub leased: usize,
+    pub done: usize,
+    pub finished: bool,
+    /// Whether any case has hung. Agents then wait less long for the next.
+    pub has_hung: bool,
+    /// The length of all invocations, discarded ones too.
+    pub busy_ms: u64,
+}
+
+impl PlatformRun {
+    pub fn new(arch: &str, platform: &journal::Platform, cases: &[PlannedCase]) -> PlatformRun {
+        let guess =
+            |case: &PlannedCase| case.head.iter().chain(&case.base).next().map_or(0.0, |c| c.cost);
+        PlatformRun {
+            platform: Platform { arch: arch.to_owned(), model: platform.model.clone(), partition: platform.partition.clone() },
+            cases: cases.iter().map(|_| CaseState::default()).collect(),
+            costs: Costs::new(&cases.iter().map(guess).collect::<Vec<_>>()),
+            homes: HashMap::new(),
+            wave: Vec::new(),
+            waiting: 0,
+            leased: 0,
+            done: 0,
+            finished: false,
+            has_hung: false,
+            busy_ms: 0,
+        }
+    }
+
+    pub fn has(&self, device: &Device) -> bool {
+        device.model == self.platform.model && device.partition == self.platform.partition
+    }
+
+    /// The expected device time of the rounds that are planned and not done.
+    pub fn seconds_left(&self) -> f64 {
+        let open = |case: usize| self.cases[case].waiting + self.cases[case].count(Slot::Leased);
+        self.wave.iter().map(|&case| self.costs.of(case) * open(case) as f64).sum()
+    }
+
+    pub fn add_wave(&mut self, wave: &Wave) {
+        self.finished = wave.cases.is_empty();
+        for (&case, &total) in wave.cases.iter().zip(&wave.rounds) {
+            let state = &mut self.cases[case as usize];
+            let added = total as usize - state.slots.len();
+            state.slots.resize(total as usize, Slot::Waiting);
+            state.rounds.resize(total as usize, Round::default());
+            state.waiting += added;
+            self.waiting += added;
+        }
+        self.wave = (0..self.cases.len()).filter(|&case| self.cases[case].waiting > 0).collect();
+        self.wave.sort_by(|&a, &b| self.costs.of(b).total_cmp(&self.costs.of(a)));
+    }
+
+    pub fn lease(&mut self, shard: &ShardGrant, device: &str) {
+        let next = self.homes.len();
+        let home = *self.homes.entry(device.to_owned()).or_insert(next);
+        for (case, round) in items(shard) {
+            self.set(case, round, Slot::Leased);
+            self.cases[case].home = Some(home);
+        }
+    }
+
+    pub fn release(&mut self, shard: &ShardGrant) {
+        items(shard).for_each(|(case, round)| self.set(case, round, Slot::Waiting));
+    }
+
+    pub fn record(
+        &mut self,
+        plan: &[PlannedCase],
+        shard: &ShardGrant,
+        site: &Site,
+        result: &ShardResult,
+    ) {
+        let durations = result.invocations.iter().map(|invocation| invocation.duration_ms);
+        self.busy_ms = durations.fold(self.busy_ms, u64::saturating_add);
+        let sent = results::case_results(plan, shard, &result.invocations, &result.retried);
+        let mut seconds_sampled: HashMap<usize, f64> = HashMap::new();
+        for each in sent.iter().filter(|each| each.discarded.is_none()) {
+            let result = each.result;
+            self.cases[each.case].methods.add(result.status(), &result.method, result.size);
+            *seconds_sampled.entry(each.case).or_default() += result.samples_ns.iter().sum::<f64>() / 1e9;
+        }
+        let rounds = results::rounds(&sent);
+        let among_flaky_cases = rounds.iter().any(|(&case, round)| {
+            let paired = plan[case].base.is_some() && plan[case].head.is_some();
+            paired && (round.base.failures > 0) != (round.head.failures > 0)
+        });
+
+        let mut sampled = Vec::new();
+        for (case, slot) in items(shard) {
+            let (state, round) = (&mut self.cases[case], rounds.get(&case).copied().unwrap_or_default());
+            state.rounds[slot] = Round::total([&state.rounds[slot], &round]);
+            if result.retried.binary_search(&(case as u32)).is_ok() {
+                if results::fails_everywhere(&plan[case], &round) {
+                    let (site, lease) = (site.clone(), result.lease);
+                    state.suspicions.push(Suspicion { site, lease, among_flaky_cases, cleared: false });
+                }
+                self.set(case, slot, Slot::Waiting);
+                continue;
+            }
+            if round.base.is_timed() || round.head.is_timed() {
+                state.suspicions.iter_mut().for_each(|suspicion| suspicion.cleared = true);
+                sampled.push((case, seconds_sampled[&case]));
+            }
+            self.set(case, slot, Slot::Done);
+            self.pause_if_hopeless(case);
+        }
+        // A hang or a redone round says nothing of what the next shard will take.
+        let counted = result.invocations.iter().filter(|invocation| invocation.discarded.is_empty());
+        let hung = sent.iter().any(|each| each.result.status() == Status::Hung);
+        self.has_hung |= hung;
+        if !hung && !sampled.is_empty() {
+            self.costs.observe(&sampled, counted.map(|i| i.duration_ms as f64 / 1e3).sum());
+        }
+    }
+
+    /// Rounds of a side that never works can be slow, so such a case waits for the rule's next look,
+    /// which may need no more of them.
+    fn pause_if_hopeless(&mut self, case: usize) {
+        let total = Round::total(&self.cases[case].rounds);
+        if total.base.never_works() || total.head.never_works() {
+            for slot in 0..self.cases[case].slots.len() {
+                if self.cases[case].slots[slot] == Slot::Waiting {
+                    self.set(case, slot, Slot::Dropped);
+                }
+            }
+        }
+    }
+
+    fn set(&mut self, case: usize, slot: usize, new: Slot) {
+        let state = &mut self.cases[case];
+        let old = std::mem::replace(&mut state.slots[slot], new);
+        state.waiting += usize::from(new == Slot::Waiting);
+        state.waiting -= usize::from(old == Slot::Waiting);
+        if let Some(count) = self.counter(old) {
+            *count -= 1;
+        }
+        if let Some(count) = self.counter(new) {
+            *count += 1;
+        }
+    }
+
+    fn counter(&mut self, slot: Slot) -> Option<&mut usize> {
+        match slot {
+            Slot::Waiting => Some(&mut self.waiting),
+            Slot::Leased => Some(&mut self.leased),
+            Slot::Done => Some(&mut self.done),
+            Slot::Dropped => None,
+        }
+    }
+}

@@ -1,0 +1,83 @@
+//! Matches the results of a shard with its cases and rounds.
+
+use std::collections::HashMap;
+
+use primfleet_model::{Side, rule::Round};
+use primfleet_proto::{
+    CaseResult, Invocation,
+    journal::{PlannedCase, ShardGrant},
+};
+
+const RETRIED: &str = "the round was done again";
+const NOT_THE_RESULT: &str = "a failure of the process, beside the case's result";
+
+/// One case in one process of a shard.
+pub struct ShardCaseResult<'a> {
+    /// Indices into the plan, the case's rounds, and the shard's invocations.
+    pub case: usize,
+    pub round: usize,
+    pub invocation: usize,
+    pub side: Side,
+    pub result: &'a CaseResult,
+    /// Why it is not the round's result, if it is not.
+    pub discarded: Option<&'a str>,
+}
+
+/// A shard's cases, each with its round.
+pub fn items(shard: &ShardGrant) -> impl Iterator<Item = (usize, usize)> {
+    shard.cases.iter().zip(&shard.rounds).map(|(&case, &round)| (case as usize, round as usize))
+}
+
+/// Every result and failure that the agent sent. `retried` is ascending.
+pub fn case_results<'a>(
+    plan: &[PlannedCase],
+    shard: &ShardGrant,
+    invocations: &'a [Invocation],
+    retried: &[u32],
+) -> Vec<ShardCaseResult<'a>> {
+    // In tuning, one default case is the base of several.
+    let mut places: HashMap<(Side, &str), Vec<(usize, usize)>> = HashMap::new();
+    for (case, round) in items(shard) {
+        for (side, listed) in [(Side::Base, &plan[case].base), (Side::Head, &plan[case].head)] {
+            if let Some(listed) = listed {
+                places.entry((side, &listed.case)).or_default().push((case, round));
+            }
+        }
+    }
+    let mut all = Vec::new();
+    for (invocation, sent) in invocations.iter().enumerate() {
+        let side = sent.side();
+        let by_agent = Some(sent.discarded.as_str()).filter(|reason| !reason.is_empty());
+        let results = sent.results.iter().map(|result| (result, by_agent));
+        let failures = sent.failures.iter().map(|failure| (failure, Some(NOT_THE_RESULT)));
+        for (result, reason) in results.chain(failures) {
+            for &(case, round) in places.get(&(side, &result.case)).into_iter().flatten() {
+                let is_retried = retried.binary_search(&(case as u32)).is_ok();
+                let discarded = reason.or(is_retried.then_some(RETRIED));
+                all.push(ShardCaseResult { case, round, invocation, side, result, discarded });
+            }
+        }
+    }
+    all
+}
+
+/// What each case did in this one shard.
+pub fn rounds(results: &[ShardCaseResult]) -> HashMap<usize, Round> {
+    let mut rounds: HashMap<usize, Round> = HashMap::new();
+    for each in results {
+        *rounds.entry(each.case).or_default().side_mut(each.side) +=
+            each.result.tally(each.discarded.is_none());
+    }
+    rounds
+}
+
+/// Whether the case has a result on each side that lists it.
+pub fn is_complete(case: &PlannedCase, round: &Round) -> bool {
+    (case.base.is_none() || round.base.results > 0) && (case.head.is_none() || round.head.results > 0)
+}
+
+/// Whether the case failed, with no time, on each side that lists it. That may be the device's doing.
+pub fn fails_everywhere(case: &PlannedCase, round: &Round) -> bool {
+    let [base, head] = [round.base, round.head].map(|side| side.failures > 0 && !side.is_timed());
+    (case.base.is_none() || base) && (case.head.is_none() || head)
+}

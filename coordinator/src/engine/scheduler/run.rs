@@ -1,0 +1,282 @@
+//! The state of one run, as a fold over its facts.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use primfleet_model::Millis;
+use primfleet_proto::{
+    BuildFailed, Built, Device, Recipe, Side,
+    journal::{Fact, Grant, Place, PlannedCase, ShardGrant, Spec, Stop, fact::Kind, grant::Work},
+};
+use prost::Message;
+use sha2::{Digest, Sha256};
+
+use super::platform_run::PlatformRun;
+
+/// Where a lease runs.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Site {
+    pub agent: String,
+    pub hostname: String,
+    pub device: Device,
+}
+
+impl Site {
+    pub fn of(grant: &Grant) -> Site {
+        Site::from(grant.place.clone())
+    }
+
+    pub fn to_place(&self) -> Option<Place> {
+        let Site { agent, hostname, device } = self.clone();
+        Some(Place { agent, hostname, device: Some(device) })
+    }
+}
+
+impl From<Option<Place>> for Site {
+    fn from(place: Option<Place>) -> Site {
+        let Place { agent, hostname, device } = place.unwrap_or_default();
+        Site { agent, hostname, device: device.unwrap_or_default() }
+    }
+}
+
+#[derive(Clone, Debug)]
+pub enum BuildState {
+    /// The run has no such side.
+    Absent,
+    Needed,
+    /// It failed on one node, and another is to try.
+    Doubted(Box<Site>, BuildFailed),
+    Built(Built),
+    Failed(BuildFailed),
+}
+
+/// One architecture's part of a run.
+pub struct ArchRun {
+    pub arch: String,
+    pub toolchain: Option<String>,
+    base: BuildState,
+    head: BuildState,
+    /// The ancestor that stands in for a base that does not build.
+    pub fallback_base: Option<String>,
+    pub unmatched_policies: Vec<String>,
+    pub cases: Vec<PlannedCase>,
+    /// One for each platform; empty until the run is planned.
+    pub platforms: Vec<PlatformRun>,
+    pub grants: BTreeMap<u64, Grant>,
+    pub stop: Option<Stop>,
+    /// Node faults since the last progress. Not stored: a restart forgives them.
+    pub faults: Faults,
+}
+
+#[derive(Default)]
+pub struct Faults {
+    pub devices: BTreeSet<String>,
+    pub count: u32,
+    pub last: Millis,
+}
+
+pub struct Run {
+    pub spec: Spec,
+    pub archs: Vec<ArchRun>,
+    pub ended: Option<Millis>,
+    /// When its submitter last asked after it. Not stored.
+    pub attended: Millis,
+}
+
+impl Run {
+    pub fn new(spec: Spec) -> Run {
+        let base =
+            if spec.base_commit.is_empty() { BuildState::Absent } else { BuildState::Needed };
+        let archs = spec.archs.iter().map(|arch| ArchRun {
+            arch: arch.clone(),
+            toolchain: None,
+            base: base.clone(),
+            head: BuildState::Needed,
+            fallback_base: None,
+            unmatched_policies: Vec::new(),
+            cases: Vec::new(),
+            platforms: Vec::new(),
+            grants: BTreeMap::new(),
+            stop: None,
+            faults: Faults::default(),
+        });
+        Run { archs: archs.collect(), attended: spec.submitted_unix_ms, spec, ended: None }
+    }
+
+    pub fn apply(&mut self, fact: &Fact) {
+        match &fact.kind {
+            Some(Kind::Ended(at)) => self.ended = Some(*at),
+            Some(kind) => self.archs[fact.target as usize].apply(kind),
+            None => {}
+        }
+    }
+
+    /// A side's commit on the architecture with this index.
+    pub fn commit(&self, arch: usize, side: Side) -> &str {
+        match side {
+            Side::Base => self.archs[arch].fallback_base.as_ref().unwrap_or(&self.spec.base_commit),
+            _ => &self.spec.head_commit,
+        }
+    }
+
+    /// The base of every architecture, or else the one that was asked for.
+    pub fn common_base(&self) -> &str {
+        let bases: BTreeSet<&str> = (0..self.archs.len()).map(|at| self.commit(at, Side::Base)).collect();
+        bases.first().filter(|_| bases.len() == 1).unwrap_or(&self.spec.base_commit.as_str())
+    }
+
+    /// The ancestor to try next if an architecture's base does not build.
+    pub fn next_fallback(&self, arch: usize) -> Option<&String> {
+        let mut ancestors = self.spec.fallback_bases.iter();
+        if let Some(tried) = &self.archs[arch].fallback_base {
+            ancestors.find(|ancestor| *ancestor == tried);
+        }
+        ancestors.next()
+    }
+
+    /// Equal for builds that yield the same artifact and the same list of cases.
+    pub fn build_key(&self, arch: usize, side: Side) -> String {
+        let arch_run = &self.archs[arch];
+        let recipe = self.spec.recipe.clone().unwrap_or_default();
+        let recipe = Recipe { build_timeout_ms: 0, case_timeout_ms: 0, ..recipe };
+        let toolchain = arch_run.toolchain.as_deref().unwrap_or_default();
+        let rest =
+            [self.commit(arch, side), &arch_run.arch, toolchain, &self.spec.grid.to_string()].join("\0");
+        let hash = Sha256::new().chain_update(recipe.encode_length_delimited_to_vec());
+        hex::encode(hash.chain_update(rest).finalize())
+    }
+
+    pub fn granted_build(&self, arch: usize, grant: &Grant) -> Option<String> {
+        built_side(grant).map(|side| self.build_key(arch, side))
+    }
+}
+
+impl ArchRun {
+    pub fn build(&self, side: Side) -> &BuildState {
+        if side == Side::Base { &self.base } else { &self.head }
+    }
+
+    fn build_mut(&mut self, side: Side) -> &mut BuildState {
+        if side == Side::Base { &mut self.base } else { &mut self.head }
+    }
+
+    pub fn built(&self, side: Side) -> Option<&Built> {
+        match self.build(side) {
+            BuildState::Built(built) => Some(built),
+            _ => None,
+        }
+    }
+
+    /// The side's hash, or nothing if it is not built.
+    pub fn artifact(&self, side: Side) -> &str {
+        self.built(side).map_or("", |built| &built.artifact)
+    }
+
+    pub fn artifacts(&self) -> impl Iterator<Item = &str> {
+        [Side::Base, Side::Head].map(|side| self.artifact(side)).into_iter()
+    }
+
+    /// Head comes first, since its failure is the news. Base is built even then, to tell whose fault
+    /// that is.
+    pub fn unbuilt(&self) -> impl Iterator<Item = Side> {
+        [Side::Head, Side::Base].into_iter().filter(|&side| {
+            matches!(self.build(side), BuildState::Needed | BuildState::Doubted(..))
+        })
+    }
+
+    pub fn is_built(&self) -> bool {
+        matches!(self.head, BuildState::Built(_))
+            && matches!(self.base, BuildState::Built(_) | BuildState::Absent)
+    }
+
+    pub fn is_finished(&self) -> bool {
+        let unbuildable = matches!(
+            (&self.head, &self.base),
+            (BuildState::Failed(_), BuildState::Built(_) | BuildState::Absent) | (BuildState::Built(_) | BuildState::Failed(_), BuildState::Failed(_))
+        );
+        let measured = !self.platforms.is_empty() && self.platforms.iter().all(|platform_run| platform_run.finished);
+        self.stop.is_some() || unbuildable || measured
+    }
+
+    fn apply(&mut self, kind: &Kind) {
+        match kind {
+            Kind::Pinned(toolchain) => {
+                self.toolchain = Some(toolchain.clone());
+                self.unbuild(|state| !matches!(state, BuildState::Absent));
+            }
+            Kind::ArtifactLost(hash) => self.unbuild(
+                |state| matches!(state, BuildState::Built(built) if built.artifact == *hash),
+            ),
+            Kind::Built(fact) => {
+                *self.build_mut(fact.side()) =
+                    BuildState::Built(fact.built.clone().unwrap_or_default());
+            }
+            Kind::BuildFailed(fact) => {
+                let failure = fact.failure.clone().unwrap_or_default();
+                *self.build_mut(fact.side()) = if fact.confirmed {
+                    BuildState::Failed(failure)
+                } else {
+                    BuildState::Doubted(Box::new(fact.place.clone().into()), failure)
+                };
+            }
+            Kind::BaseReplaced(ancestor) => {
+                (self.fallback_base, self.base) = (Some(ancestor.clone()), BuildState::Needed);
+            }
+            Kind::Planned(plan) => {
+                self.unmatched_policies = plan.unmatched_policies.clone();
+                self.cases = plan.cases.clone();
+                let platforms = plan.platforms.iter().map(|platform| PlatformRun::new(&self.arch, platform, &plan.cases));
+                self.platforms = platforms.collect();
+                // The plan now holds what is needed of the listings, which are large.
+                for state in [&mut self.base, &mut self.head] {
+                    if let BuildState::Built(built) = state {
+                        built.cases = Vec::new();
+                    }
+                }
+            }
+            Kind::Wave(wave) => self.platforms[wave.platform as usize].add_wave(wave),
+            Kind::Leased(grant) => {
+                if let Some(shard) = granted_shard(grant) {
+                    self.platforms[shard.platform as usize].lease(shard, &Site::of(grant).device.id);
+                }
+                self.grants.insert(grant.lease, grant.clone());
+            }
+            Kind::Released(lease) => {
+                if let Some(shard) = self.grants.remove(lease).as_ref().and_then(granted_shard) {
+                    self.platforms[shard.platform as usize].release(shard);
+                }
+            }
+            Kind::Measured(result) => {
+                if let Some(grant) = self.grants.remove(&result.lease)
+                    && let Some(shard) = granted_shard(&grant)
+                {
+                    let platform_run = &mut self.platforms[shard.platform as usize];
+                    platform_run.record(&self.cases, shard, &Site::of(&grant), result);
+                }
+            }
+            Kind::Stopped(stop) => self.stop = Some(stop.clone()),
+            Kind::Ended(_) => {}
+        }
+    }
+
+    fn unbuild(&mut self, stale: impl Fn(&BuildState) -> bool) {
+        for state in [&mut self.base, &mut self.head] {
+            if stale(state) {
+                *state = BuildState::Needed;
+            }
+        }
+    }
+}
+
+pub fn built_side(grant: &Grant) -> Option<Side> {
+    match grant.work {
+        Some(Work::Build(side)) => Side::try_from(side).ok(),
+        _ => None,
+    }
+}
+
+pub fn granted_shard(grant: &Grant) -> Option<&ShardGrant> {
+    match &grant.work {
+        Some(Work::Shard(shard)) => Some(shard),
+        _ => None,
+    }
+}

@@ -1,0 +1,110 @@
+//! Turns a request into a run: checks it, resolves its revisions and chooses its architectures.
+
+use std::time::Duration;
+
+use anyhow::{Result, bail};
+use backon::{ConstantBuilder, Retryable};
+use primfleet_model::{Gate, SOFTWARE_ARCH, checked_archs};
+use primfleet_proto::{Wire, journal::Spec};
+use primfleet_suites::config::Suite;
+use regex::Regex;
+
+use super::{scheduler::Scheduler, state::State, wall_clock};
+use crate::error::RequestError;
+
+const LONGEST_FILTER: usize = 64 << 10;
+/// Lets an agent that was started with the submission register: five seconds in all.
+const FIRST_AGENT_WAIT: ConstantBuilder =
+    ConstantBuilder::new().with_delay(Duration::from_millis(100)).with_max_times(50);
+
+/// What a run is to measure. Whatever is empty takes its default.
+#[derive(Clone, Debug, Default)]
+pub struct Scope {
+    pub suite: String,
+    pub commit: String,
+    pub base: String,
+    pub filter: String,
+    pub archs: Vec<String>,
+    pub size: Option<u64>,
+    pub seed: Option<u32>,
+    pub deadline_ms: Option<u64>,
+}
+
+/// The spec's times count from 0 until it is submitted.
+pub(super) async fn spec(state: &State, scope: Scope) -> Result<Spec> {
+    let (suite, repository) = state.suite(&scope.suite)?;
+    compile_filter(&scope.filter)?;
+    if scope.size == Some(0) {
+        bail!(RequestError::bad_input("the size must be more than 0"));
+    }
+    if !suite.harness.takes_inputs() && (scope.size.is_some() || scope.seed.is_some()) {
+        bail!(RequestError::BadInput(format!("{} benchmarks take no --size or --seed", suite.harness)));
+    }
+    let named = checked_archs(&scope.archs).map_err(RequestError::BadInput)?;
+    repository.fetch().await?;
+    let head_commit = repository.resolve(&scope.commit).await?;
+    let base_commit = match scope.base.as_str() {
+        "" => repository.default_base(&head_commit).await?,
+        base => repository.resolve(base).await?,
+    };
+    let (archs, mut notes) =
+        if named.is_empty() { default_archs(state, suite).await? } else { (named, Vec::new()) };
+    let (required_archs, left_out): (Vec<_>, Vec<_>) =
+        suite.archs.iter().cloned().partition(|arch| archs.contains(arch));
+    notes.extend(left_out.iter().map(|arch| format!("The suite needs {arch}, which this run leaves out.")));
+    if base_commit == head_commit {
+        notes.push("Base and head are the same commit, so this run gauges the fleet's noise.".into());
+    }
+    let name = suite.name.clone();
+    let mutes = state.read(move |store| store.mutes(Some(&name), wall_clock())).await?;
+    Ok(Spec {
+        recipe: Some(suite.recipe()),
+        head_subject: repository.subject(&head_commit).await?,
+        base_commit,
+        head_commit,
+        archs,
+        filter: scope.filter,
+        size: scope.size,
+        seed: scope.seed,
+        deadline_unix_ms: scope.deadline_ms.unwrap_or(suite.deadline.as_millis() as u64),
+        notes,
+        gate: Some(Gate { mutes, required_archs, ..Gate::default() }.into_wire()),
+        renames: suite.renames.clone().into_wire(),
+        ..Spec::default()
+    })
+}
+
+pub(super) async fn default_archs(state: &State, suite: &Suite) -> Result<(Vec<String>, Vec<String>)> {
+    if !suite.archs.is_empty() {
+        return Ok((suite.archs.clone(), Vec::new()));
+    }
+    let look = async || {
+        let (mut archs, mut absent) = state.inspect(Scheduler::archs).await?;
+        archs.extend(state.config.slurm.keys().cloned());
+        // A node that cannot open its GPUs offers a software device, whose times say nothing of them.
+        if archs.union(&absent).any(|arch| arch != SOFTWARE_ARCH) {
+            archs.remove(SOFTWARE_ARCH);
+            absent.remove(SOFTWARE_ARCH);
+        }
+        if archs.is_empty() {
+            let what = if absent.iter().any(|arch| arch != SOFTWARE_ARCH) { "GPU" } else { "device" };
+            bail!(RequestError::NotNow(format!(
+                "no agent has a {what} in service: start one with `agent --coordinator URL`, or see \
+                 `coordinator agents`"
+            )));
+        }
+        let left_out = absent.difference(&archs);
+        let notes = left_out.map(|arch| format!("{arch} is left out: it has no device in service."));
+        Ok((archs.iter().cloned().collect(), notes.collect()))
+    };
+    look.retry(FIRST_AGENT_WAIT).await
+}
+
+pub fn compile_filter(filter: &str) -> Result<Regex> {
+    if filter.len() > LONGEST_FILTER {
+        bail!(RequestError::BadInput(format!("the filter is longer than {LONGEST_FILTER} bytes")));
+    }
+    Ok(Regex::new(filter).map_err(|error| {
+        RequestError::BadInput(format!("the filter is not a regular expression: {error}"))
+    })?)
+}

@@ -1,0 +1,74 @@
+//! A person's submission, and the ways past its verdict that stay on the record.
+
+mod mutes;
+pub mod waivers;
+
+use anyhow::{Result, bail};
+pub use mutes::Mutes;
+use primfleet_model::{FailOn, Gate, RunStatus, Waiver};
+use primfleet_proto::{Wire, journal::Spec};
+
+use crate::{
+    engine::{Runs, Scope},
+    error::RequestError,
+};
+
+/// How many ancestors of a base that does not build are tried.
+const FALLBACK_BASES: usize = 20;
+const MOST_WAIVERS: usize = 100;
+const LONGEST_KEY: usize = 1000;
+
+pub struct Submission {
+    pub scope: Scope,
+    pub rebuild: bool,
+    pub waivers: Vec<Waiver>,
+    pub fail_on: Vec<FailOn>,
+    /// Empty for a run that neither supersedes another nor can be superseded.
+    pub supersede_key: String,
+    pub cancel_if_unattended: bool,
+}
+
+pub struct Submitter(pub Runs);
+
+impl Submitter {
+    pub async fn submit(&self, submission: Submission) -> Result<RunStatus> {
+        let Submission { scope, rebuild, waivers: by_flag, fail_on, supersede_key, cancel_if_unattended } =
+            submission;
+        if by_flag.len() > MOST_WAIVERS {
+            bail!(RequestError::BadInput(format!("a run has at most {MOST_WAIVERS} waivers")));
+        }
+        if supersede_key.len() > LONGEST_KEY {
+            bail!(RequestError::BadInput(format!("--supersede takes at most {LONGEST_KEY} bytes")));
+        }
+        by_flag.iter().try_for_each(Waiver::check).map_err(RequestError::BadInput)?;
+        let (suite, repository) = self.0.suite(&scope.suite)?;
+        let mut spec = self.0.spec(scope).await?;
+
+        let mut waivers = by_flag.clone();
+        for trailer in waivers::trailers(repository, &spec.base_commit, &spec.head_commit).await? {
+            match trailer.waiver {
+                _ if !suite.waiver_trailers => spec.notes.push(format!(
+                    "The {} of {:.12} is ignored: the suite does not set `waiver_trailers`.",
+                    Waiver::TRAILER,
+                    trailer.commit
+                )),
+                Ok(waiver) => waivers.push(waiver),
+                Err(cause) => bail!(RequestError::BadInput(cause)),
+            }
+        }
+        if suite.base_fallback {
+            spec.fallback_bases = repository.ancestors(&spec.base_commit, FALLBACK_BASES).await?;
+        }
+        let records = waivers::records(repository, &spec, by_flag).await?;
+        let gate = Some(Gate { waivers, fail_on, ..spec.gate() }.into_wire());
+        let spec = Spec { gate, rebuild, supersede_key, cancel_if_unattended, ..spec };
+
+        let suite = suite.name.clone();
+        let submitted = self.0.transact(move |transaction| {
+            let run = transaction.submit(spec)?;
+            records.into_iter().try_for_each(|record| transaction.add_waiver(&suite, run, record))?;
+            Ok(run)
+        });
+        self.0.status(submitted.await?).await
+    }
+}

@@ -1,0 +1,146 @@
+//! What a night's runs mean: the next night's bases, findings opened and closed, and what to bisect.
+
+use std::collections::BTreeSet;
+
+use anyhow::Result;
+use primfleet_analysis::Analysis;
+use primfleet_model::{ExitStatus, Finding, FindingState, NightState, ProblemKind, RunId};
+use primfleet_proto::journal::{ScheduleRecord, Spec};
+
+use super::{Nightly, findings::{self, Recheck}};
+use crate::{engine::{StoredNight, wall_clock}, workflows::{bisect::Bisector, outcome::{Outcome, exact_cases}}};
+
+impl Nightly {
+    /// Waits for a night's runs, and takes it to its bisections.
+    pub(super) async fn assess(&self, mut night: StoredNight) -> Result<()> {
+        let suite = night.status.suite.clone();
+        let (_, nightly) = self.config(&suite)?;
+        let runs = self.finished(&night.status.runs).await?;
+        let mut rechecks = Vec::new();
+        for (run, spec, analysis) in self.finished(&night.status.rechecks).await? {
+            if analysis.exit_status() == ExitStatus::Incomplete {
+                let problems = analysis.data.info.problems.iter();
+                night.status.notes.extend(problems.map(|p| format!("Run {run}, of open findings: {}", p.message)));
+            }
+            rechecks.push(Recheck::new(run, spec, &analysis));
+        }
+        let name = suite.clone();
+        let known = self.runs.read(move |store| store.findings(Some(&name), None));
+        let known = known.await?;
+
+        let (mut found, mut to_bisect, mut arch_outcomes) = (Vec::new(), Vec::new(), Vec::new());
+        for (run, spec, analysis) in &runs {
+            // Waived ones are bisected too, since another commit of the night may be their cause.
+            let new = findings::of_run(*run, analysis, &known);
+            if !new.is_empty() {
+                to_bisect.push(narrowed(spec, &new));
+            }
+            found.extend(new);
+            // A filter that matches nothing has measured nothing.
+            if analysis.exit_status() != ExitStatus::BadInput {
+                let outcome = Outcome::of(analysis, spec);
+                let of_arch = |arch: &String| (arch.clone(), spec.base_commit.clone(), outcome.problem(arch));
+                arch_outcomes.extend(spec.archs.iter().map(of_arch));
+            }
+            let problems = analysis.data.info.problems.iter();
+            night.status.notes.extend(problems.map(|p| format!("{}: {}", p.arch, p.message)));
+        }
+        night.runs_exit_status = runs.iter().map(|(.., run)| run.exit_status()).max().unwrap_or_default();
+
+        let bisector = Bisector { runs: self.runs.clone() };
+        let (mut bisections, mut budget) = (Vec::new(), nightly.bisect_budget);
+        for (left, ends) in (1..=to_bisect.len() as u32).rev().zip(to_bisect) {
+            let share = budget.div_ceil(left);
+            budget -= share;
+            match bisector.plan(ends, share).await {
+                _ if share == 0 => {}
+                Ok(bisection) => bisections.push(bisection),
+                Err(error) => night.status.notes.push(format!("Not bisected: {error:#}")),
+            }
+        }
+
+        let now = wall_clock();
+        let commit = self.runs.transact(move |store| {
+            let status = &mut night.status;
+            store.change_schedule(&suite, |record| {
+                for (arch, base, problem) in arch_outcomes {
+                    if !advance(record, &arch, &base, &status.head_commit, problem) {
+                        status.unbuildable.push(arch);
+                    }
+                }
+            })?;
+            for mut finding in store.findings(Some(&suite), Some(FindingState::Open))? {
+                rechecks.iter().for_each(|recheck| recheck.apply(&mut finding, now));
+                status.closed += u32::from(finding.state != FindingState::Open);
+                store.save_finding(&finding)?;
+            }
+            for new in found {
+                let is_open = new.state == FindingState::Open;
+                status.opened += u32::from(is_open);
+                let closed_unix_ms = (!is_open).then_some(now);
+                store.insert_finding(Finding { night: status.night, opened_unix_ms: now, closed_unix_ms, ..new })?;
+            }
+            for bisection in bisections {
+                status.bisections.push(store.insert_bisection("", bisection)?.bisection);
+            }
+            status.state = NightState::Bisecting;
+            store.save_night(&night)
+        });
+        commit.await
+    }
+
+    async fn finished(&self, runs: &[RunId]) -> Result<Vec<(RunId, Spec, Analysis)>> {
+        let mut finished = Vec::new();
+        for &run in runs {
+            let spec = self.runs.read(move |store| store.spec(run)).await?;
+            finished.push((run, spec, self.runs.outcome(run).await?));
+        }
+        Ok(finished)
+    }
+}
+
+/// A run like `spec`, on just the cases and architectures of `findings`.
+fn narrowed(spec: &Spec, findings: &[Finding]) -> Spec {
+    let keys = || findings.iter().map(|finding| &finding.effect.key);
+    let archs: BTreeSet<_> = keys().map(|key| key.platform.arch.clone()).collect();
+    let cases: BTreeSet<_> = keys().map(|key| key.case.clone()).collect();
+    Spec { archs: archs.into_iter().collect(), cases: exact_cases(cases), ..spec.clone() }
+}
+
+/// Settles an architecture's next base. Returns false if the tip does not build.
+fn advance(record: &mut ScheduleRecord, arch: &str, base: &str, tip: &str, problem: Option<ProblemKind>) -> bool {
+    let unbuildable =
+        problem == Some(ProblemKind::HeadDoesNotBuild) || (problem == Some(ProblemKind::BaseDoesNotBuild) && base == tip);
+    if unbuildable {
+        record.unbuildable.insert(arch.into(), tip.into());
+    } else if problem.is_none() {
+        record.measured.insert(arch.into(), tip.into());
+        record.unbuildable.remove(arch);
+    } else if problem == Some(ProblemKind::BaseDoesNotBuild) {
+        // As after a change of toolchain. The architecture starts afresh, as on a first night.
+        record.measured.retain(|on, commit| on != arch || commit != base);
+    }
+    !unbuildable
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_measured_tip_becomes_the_base() {
+        for (problem, next_base, builds) in [
+            (None, Some("tip"), true),
+            (Some(ProblemKind::Incomplete), Some("old"), true),
+            (Some(ProblemKind::HeadDoesNotBuild), Some("old"), false),
+            (Some(ProblemKind::BaseDoesNotBuild), None, true),
+        ] {
+            let measured = ["a", "b"].map(|arch| (arch.into(), "old".into())).into();
+            let mut record = ScheduleRecord { measured, ..ScheduleRecord::default() };
+            assert_eq!(advance(&mut record, "a", "old", "tip", problem), builds);
+            assert_eq!(record.measured.get("a").map(String::as_str), next_base);
+            assert_eq!(record.unbuildable.contains_key("a"), !builds);
+            assert_eq!(record.measured["b"], "old");
+        }
+    }
+}

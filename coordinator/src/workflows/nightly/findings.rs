@@ -1,0 +1,205 @@
+//! Findings: opened by a night, measured by the nights after it, and closed by a fix or a person.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use anyhow::{Result, bail};
+use primfleet_analysis::Analysis;
+use primfleet_model::{CaseKey, Effect, Finding, FindingState, Millis, RunId, Verdict, VerdictRow, format::check_reason};
+use primfleet_proto::journal::Spec;
+
+use super::Nightly;
+use crate::{engine::wall_clock, error::RequestError, workflows::outcome::{Outcome, Reading, requested_rows}};
+
+/// Git's own least abbreviation.
+const SHORTEST_HASH: usize = 4;
+
+/// The cases that are worse at head, but for those that `known` has from the same base or tip, as
+/// after a night that was cut short. The caller numbers and dates them.
+///
+/// A waived one is accepted from the start. A muted one is open, or it would be forgotten when its
+/// mute ends.
+pub fn of_run(run: RunId, analysis: &Analysis, known: &[Finding]) -> Vec<Finding> {
+    let info = &analysis.data.info;
+    // What differs between a commit and itself is the fleet's noise.
+    if info.base_commit == info.head_commit {
+        return Vec::new();
+    }
+    let repeats = known.iter().filter(|finding| {
+        matches!(finding.state, FindingState::Open | FindingState::Accepted)
+            && (finding.base_commit == info.base_commit || finding.head_commit == info.head_commit)
+    });
+    let repeats: BTreeSet<&CaseKey> = repeats.map(|finding| &finding.effect.key).collect();
+    let new = analysis.rows().filter(|(key, row)| row.is_worse() && !repeats.contains(key));
+    let finding = |(key, row): (CaseKey, &VerdictRow)| {
+        let change = row.change.filter(|_| row.verdict == Verdict::Regressed);
+        let mut finding = Finding {
+            suite: info.suite.clone(),
+            effect: Effect::new(key, change),
+            size: info.size,
+            seed: info.seed,
+            base_commit: info.base_commit.clone(),
+            head_commit: info.head_commit.clone(),
+            good_commit: info.base_commit.clone(),
+            last_run: run,
+            last_verdict: row.verdict,
+            last_change: change,
+            ..Finding::default()
+        };
+        if let Some(reason) = &row.waiver {
+            let waivers = info.gate.waivers.iter().filter(|waiver| waiver.covers(&finding.effect.key.case));
+            let own = waivers.clone().find(|waiver| waiver.reason == *reason);
+            finding.state = FindingState::Accepted;
+            finding.reason = own.map_or(reason.clone(), |waiver| waiver.text());
+            finding.waived_commits = waivers.flat_map(|waiver| waiver.commits.clone()).collect();
+        }
+        finding
+    };
+    new.map(finding).collect()
+}
+
+/// A run of a night's tip against the last good commit of some findings.
+pub struct Recheck {
+    run: RunId,
+    spec: Spec,
+    cases: BTreeSet<String>,
+    outcome: Outcome,
+    /// By a finding's key: the case's id at the tip, and its verdict.
+    rows: BTreeMap<CaseKey, (String, VerdictRow)>,
+}
+
+impl Recheck {
+    pub fn new(run: RunId, spec: Spec, analysis: &Analysis) -> Recheck {
+        let with_id = |row: &VerdictRow| (analysis.data.cases[row.case].case.clone(), row.clone());
+        Recheck {
+            run,
+            cases: spec.cases.iter().map(|pair| pair.head.clone()).collect(),
+            outcome: Outcome::of(analysis, &spec),
+            rows: requested_rows(analysis, &spec).into_iter().map(|(key, row)| (key, with_id(row))).collect(),
+            spec,
+        }
+    }
+
+    /// Does nothing to a finding that the run did not measure.
+    pub fn apply(&self, finding: &mut Finding, now: Millis) {
+        let spec = &self.spec;
+        if (&finding.good_commit, finding.size, finding.seed)
+            != (&spec.base_commit, spec.size, spec.seed)
+        {
+            return;
+        }
+        let key = &finding.effect.key;
+        let arch = &key.platform.arch;
+        if !self.cases.contains(&key.case) || !spec.archs.contains(arch) || self.outcome.problem(arch).is_some() {
+            return;
+        }
+        let found = finding.effect.change;
+        match self.rows.get(key) {
+            Some((id, row)) => {
+                finding.state = state_after(found, row);
+                (finding.last_verdict, finding.last_change) = (row.verdict, row.change);
+                finding.effect.key.case.clone_from(id);
+                // A case that works again, but slowly, is from now on a slowdown to be ruled out.
+                if found.is_none() && row.verdict == Verdict::Regressed {
+                    finding.effect = Effect::new(finding.effect.key.clone(), row.change);
+                }
+            }
+            None if self.outcome.reading(key) == Some(Reading::Absent) => {
+                finding.state = FindingState::Removed;
+                (finding.last_verdict, finding.last_change) = (Verdict::Removed, None);
+            }
+            None => return,
+        }
+        finding.last_run = self.run;
+        finding.closed_unix_ms = (finding.state != FindingState::Open).then_some(now);
+    }
+}
+
+/// `found` is the finding's change, or `None` for a broken case.
+fn state_after(found: Option<f64>, row: &VerdictRow) -> FindingState {
+    // `unchanged` rules out only the resolution, and a finding can be smaller than that.
+    let is_ruled_out = |found| row.change_high.is_some_and(|high| high < found);
+    match (row.verdict, found) {
+        (Verdict::Removed, _) => FindingState::Removed,
+        (Verdict::Regressed | Verdict::Broken, _) => FindingState::Open,
+        (Verdict::Unchanged | Verdict::Improved, Some(found)) if is_ruled_out(found) => FindingState::Fixed,
+        (_, None) if row.head_ns.is_some() && (row.head_failures == 0 || row.base_failures > 0) => FindingState::Fixed,
+        _ => FindingState::Open,
+    }
+}
+
+impl Nightly {
+    /// Oldest first. An empty name means every suite.
+    pub async fn findings(&self, suite: &str, state: Option<FindingState>) -> Result<Vec<Finding>> {
+        let suite = self.runs.suite_or_all(suite)?;
+        self.runs.read(move |store| store.findings(suite.as_deref(), state)).await
+    }
+
+    /// Closes all of the findings, or none.
+    pub async fn accept(&self, ids: Vec<u64>, culprit: &str, reason: &str) -> Result<Vec<Finding>> {
+        check_reason(reason).map_err(RequestError::BadInput)?;
+        let (hash, reason) = (culprit.trim().to_lowercase(), reason.trim().to_owned());
+        if ids.is_empty() == hash.is_empty() {
+            bail!(RequestError::bad_input("name either findings or a culprit"));
+        }
+        let now = wall_clock();
+        let accept = self.runs.transact(move |store| {
+            let mut findings: Vec<Finding> = if ids.is_empty() {
+                of_culprit(store.findings(None, Some(FindingState::Open))?, &hash)?
+            } else {
+                let ids = BTreeSet::from_iter(ids).into_iter();
+                ids.map(|id| store.finding(id)).collect::<Result<_>>()?
+            };
+            if let Some(Finding { finding, state, .. }) = findings.iter().find(|f| f.state != FindingState::Open)
+            {
+                bail!(RequestError::BadInput(format!("finding {finding} is already {state}")));
+            }
+            for finding in &mut findings {
+                (finding.state, finding.reason) = (FindingState::Accepted, reason.clone());
+                finding.closed_unix_ms = Some(now);
+                store.save_finding(finding)?;
+            }
+            Ok(findings)
+        });
+        accept.await
+    }
+}
+
+/// The findings whose only culprit is the commit, or the range that ends at it. One that has
+/// another culprit too is not explained by accepting this one.
+fn of_culprit(mut findings: Vec<Finding>, hash: &str) -> Result<Vec<Finding>> {
+    let last = |finding: &Finding| match &finding.culprits[..] {
+        [only] => only.rsplit("..").next().map(str::to_owned),
+        _ => None,
+    };
+    findings.retain(|finding| last(finding).is_some_and(|commit| commit.starts_with(hash)));
+    let commits: BTreeSet<_> = findings.iter().map(last).collect();
+    if hash.len() < SHORTEST_HASH || commits.len() > 1 {
+        bail!(RequestError::BadInput(format!("`{hash}` is too short to name one culprit")));
+    }
+    if findings.is_empty() {
+        bail!(RequestError::NotFound(format!("no open finding has `{hash:.80}` as its only culprit")));
+    }
+    Ok(findings)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_finding_closes_only_on_evidence() {
+        let after = |found, verdict, change_high, head_ns| {
+            let row = VerdictRow { verdict, change_high, base_ns: Some(1.0), head_ns, ..Default::default() };
+            state_after(found, &row)
+        };
+        let (slower, timed) = (Some(0.015), Some(1.0));
+        assert_eq!(after(slower, Verdict::Unchanged, Some(0.004), timed), FindingState::Fixed);
+        assert_eq!(after(slower, Verdict::Unchanged, Some(0.019), timed), FindingState::Open);
+        assert_eq!(after(slower, Verdict::Inconclusive, Some(0.01), timed), FindingState::Open);
+        assert_eq!(after(slower, Verdict::Broken, None, None), FindingState::Open);
+        assert_eq!(after(None, Verdict::Inconclusive, Some(0.1), timed), FindingState::Fixed);
+        assert_eq!(after(None, Verdict::Regressed, Some(0.1), timed), FindingState::Open);
+        assert_eq!(after(None, Verdict::Unsupported, None, None), FindingState::Open);
+        assert_eq!(after(None, Verdict::Removed, None, None), FindingState::Removed);
+    }
+}

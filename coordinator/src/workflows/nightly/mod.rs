@@ -1,0 +1,159 @@
+//! Nightly runs: one task for each suite, which has at most one night under way.
+//!
+//! A night measures, then bisects, then reports. Each stage ends in one transaction, and is done
+//! again if the coordinator stops before that.
+
+mod assess;
+mod begin;
+mod findings;
+mod report;
+mod schedule;
+mod webhook;
+
+use std::time::Duration;
+
+use anyhow::Result;
+use primfleet_model::{ExitStatus, Millis, Night, NightList, NightState};
+use primfleet_suites::config::Nightly as NightlyConfig;
+use schedule::Schedule;
+
+use crate::{engine::{Runs, StoredNight, wall_clock}, error::RequestError};
+
+/// Short sleeps follow the wall clock when it is set, and notice nights started by hand.
+const POLL: Duration = Duration::from_millis(500);
+/// A night that cannot start or go on is tried this often, this far apart, and then given up.
+const ATTEMPTS: u32 = 10;
+const RETRY_MS: Millis = 60_000;
+
+#[derive(Clone)]
+pub struct Nightly {
+    pub runs: Runs,
+}
+
+impl Nightly {
+    /// Starts and attends every suite's nights, for as long as the coordinator lives.
+    pub async fn run(self) {
+        let suites = self.runs.config().suites.values().filter(|suite| suite.nightly.is_some());
+        let each = suites.map(|suite| self.clone().attend_nights(suite.name.clone(), true));
+        futures::future::join_all(each).await;
+    }
+
+    /// Takes a suite's nights to their end and announces them; if `scheduled`, starts them too.
+    pub async fn attend_nights(self, suite: String, scheduled: bool) {
+        let attend = async {
+            let mut failures = 0;
+            loop {
+                let mut pause = POLL;
+                match self.attend(&suite, scheduled).await {
+                    Ok(()) => failures = 0,
+                    Err(error) => {
+                        failures += 1;
+                        pause = self.record_failure(&suite, format!("{error:#}"), failures).await;
+                        failures %= ATTEMPTS;
+                    }
+                }
+                tokio::time::sleep(pause).await;
+            }
+        };
+        tokio::join!(attend, self.deliver_webhooks(&suite));
+    }
+
+    async fn attend(&self, suite: &str, scheduled: bool) -> Result<()> {
+        let (name, now) = (suite.to_owned(), wall_clock());
+        let look = self.runs.read(move |store| Ok((store.unfinished_night(&name)?, store.schedule(&name)?)));
+        match look.await? {
+            // A new schedule owes nothing for the times before it.
+            (_, record) if scheduled && record.served_unix_ms == 0 => {
+                let name = suite.to_owned();
+                self.runs.transact(move |store| store.change_schedule(&name, |it| it.served_unix_ms = now)).await
+            }
+            (Some(night), _) if night.status.state == NightState::Measuring => self.assess(night).await,
+            (Some(night), _) => self.report_night(night).await,
+            (None, record) if scheduled => match self.schedule(suite)?.due(record.served_unix_ms) {
+                Some(due) if due <= now => self.begin(suite, None).await.map(drop),
+                _ => Ok(()),
+            },
+            (None, _) => Ok(()),
+        }
+    }
+
+    /// Records a failure, and says how long to wait. The last one ends the night, so that the
+    /// webhook tells of it and later nights are not held up.
+    async fn record_failure(&self, suite: &str, cause: String, failures: u32) -> Duration {
+        tracing::warn!(suite, failures, "the nightly is held up: {cause}");
+        let (name, now) = (suite.to_owned(), wall_clock());
+        let announced = self.config(suite).is_ok_and(|(_, nightly)| nightly.webhook.is_some());
+        let record = self.runs.transact(move |store| {
+            store.change_schedule(&name, |record| record.last = format!("held up: {cause}"))?;
+            if failures < ATTEMPTS {
+                return Ok(());
+            }
+            let mut night = match store.unfinished_night(&name)? {
+                Some(night) => night,
+                None => {
+                    store.change_schedule(&name, |record| record.served_unix_ms = now)?;
+                    store.new_night(&name, now)?
+                }
+            };
+            night.status.notes.push(format!("The night was given up: {cause}"));
+            finish(&mut night, ExitStatus::Incomplete, announced.then_some(""));
+            store.save_night(&night)
+        });
+        if let Err(error) = record.await {
+            tracing::error!(suite, "{error:#}");
+        }
+        let next = self.schedule(suite).ok().and_then(|schedule| schedule.due(now));
+        Duration::from_millis(next.map_or(RETRY_MS, |next| RETRY_MS.min(next - now)))
+    }
+
+    /// A suite's name and its nightly.
+    fn config(&self, suite: &str) -> Result<(&str, &NightlyConfig)> {
+        let (suite, _) = self.runs.suite(suite)?;
+        let name = &suite.name;
+        let nightly = suite.nightly.as_ref().ok_or_else(|| {
+            RequestError::BadInput(format!(
+                "suite `{name}` has no nightly: add a [suite.{name}.nightly] table with a schedule"
+            ))
+        })?;
+        Ok((name, nightly))
+    }
+
+    fn schedule(&self, suite: &str) -> Result<Schedule> {
+        let (_, nightly) = self.config(suite)?;
+        Schedule::new(&nightly.schedule, &nightly.time_zone)
+    }
+
+    pub async fn night(&self, night: u64) -> Result<Night> {
+        self.runs.read(move |store| Ok(store.night(night)?.status)).await
+    }
+
+    pub async fn nights(&self, suite: &str, limit: u32) -> Result<NightList> {
+        let only = self.runs.suite_or_all(suite)?;
+        let mut schedules = Vec::new();
+        for (name, suite) in &self.runs.config().suites {
+            let wanted = only.as_ref().is_none_or(|only| only == name);
+            let Some(nightly) = suite.nightly.as_ref().filter(|_| wanted) else { continue };
+            let key = name.clone();
+            let record = self.runs.read(move |store| store.schedule(&key)).await?;
+            let served = Some(record.served_unix_ms).filter(|&served| served > 0);
+            schedules.push(primfleet_model::Schedule {
+                suite: name.clone(),
+                schedule: nightly.schedule.clone(),
+                time_zone: nightly.time_zone.clone(),
+                due_unix_ms: self.schedule(name)?.due(served.unwrap_or_else(wall_clock)),
+                last: record.last,
+            });
+        }
+        let nights = self.runs.read(move |store| store.nights(only.as_deref(), limit));
+        Ok(NightList { schedules, nights: nights.await? })
+    }
+}
+
+/// `summary` is `None` where no webhook is to be told.
+fn finish(night: &mut StoredNight, exit_status: ExitStatus, summary: Option<&str>) {
+    (night.status.state, night.status.exit_status) = (NightState::Finished, Some(exit_status));
+    if let Some(summary) = summary {
+        night.webhook_body = webhook::body(&night.status, summary);
+        night.status.webhook = Night::WEBHOOK_PENDING.into();
+    }
+}

@@ -1,0 +1,154 @@
+//! Figures and users' text, as people read and type them.
+
+use std::sync::LazyLock;
+
+use chrono::DateTime;
+use regex::Regex;
+
+use crate::Millis;
+
+/// How much of a log a terminal is shown.
+const LOG_LINES: usize = 20;
+const LONGEST_REASON: usize = 1000;
+
+/// `4,524`
+pub fn number(n: usize) -> String {
+    if n < 1000 { n.to_string() } else { format!("{},{:03}", number(n / 1000), n % 1000) }
+}
+
+/// `1 case`, `24 cases`
+pub fn count(n: usize, noun: &str) -> String {
+    format!("{} {noun}{}", number(n), if n == 1 { "" } else { "s" })
+}
+
+/// `a, b and c`
+pub fn list(items: &[impl AsRef<str>], conjunction: &str) -> String {
+    let items: Vec<&str> = items.iter().map(AsRef::as_ref).collect();
+    match items.split_last() {
+        Some((last, rest)) if !rest.is_empty() => {
+            format!("{} {conjunction} {last}", rest.join(", "))
+        }
+        _ => items.concat(),
+    }
+}
+
+/// `+6.1 to +8.9%`, or nothing if there are no changes.
+pub fn change_range(changes: impl Iterator<Item = f64> + Clone) -> Option<String> {
+    let low = percent(changes.clone().min_by(f64::total_cmp)?);
+    let high = percent(changes.max_by(f64::total_cmp)?);
+    Some(if low == high { low } else { format!("{} to {high}", low.trim_end_matches('%')) })
+}
+
+/// A hash is abbreviated; any other label is left whole.
+pub fn short_commit(commit: &str) -> &str {
+    let is_hash = commit.len() >= 40 && commit.bytes().all(|byte| byte.is_ascii_hexdigit());
+    if is_hash { &commit[..12] } else { commit }
+}
+
+/// `128MiB`, as `--size` takes it.
+pub fn size(bytes: u64) -> String {
+    let units = [(30, "GiB"), (20, "MiB"), (10, "KiB")];
+    let unit = units.into_iter().find(|(bits, _)| bytes > 0 && bytes.is_multiple_of(1 << bits));
+    unit.map_or(bytes.to_string(), |(bits, unit)| format!("{}{unit}", bytes >> bits))
+}
+
+/// What precedes the first slash of a case's id.
+pub fn family(case: &str) -> &str {
+    case.split('/').next().unwrap_or(case)
+}
+
+/// Other people's text without colour codes, and without the characters that would steer a
+/// terminal or that XML cannot hold. Line ends and tabs stay.
+pub fn printable(text: &str) -> String {
+    static UNPRINTABLE: LazyLock<Regex> = LazyLock::new(|| {
+        Regex::new(r"\x1b\[[0-9;]*[A-Za-z]|[\p{Cc}\x{fffe}\x{ffff}--\n\t]")
+            .expect("the pattern is valid")
+    });
+    UNPRINTABLE.replace_all(text, "").into_owned()
+}
+
+/// A change with its sign: `+2.1%`.
+pub fn percent(change: f64) -> String {
+    // Adding zero turns a negative zero into a positive one.
+    format!("{:+.1}%", (change * 1000.0).round() / 10.0 + 0.0)
+}
+
+/// A threshold: `2%`, `0.25%`.
+pub fn threshold(part: f64) -> String {
+    format!("{}%", (part * 1e6).round() / 1e4)
+}
+
+/// A time with at least three digits: `12.3 us`.
+pub fn duration(ns: f64) -> String {
+    let units = [(1e9, "s"), (1e6, "ms"), (1e3, "us")];
+    let (size, unit) =
+        units.into_iter().find(|(size, _)| ns >= size * 0.9995).unwrap_or((1.0, "ns"));
+    let value = ns / size;
+    let decimals = usize::from(value < 99.95) + usize::from(value < 9.995);
+    format!("{value:.decimals$} {unit}")
+}
+
+/// Text on one line, without the control characters that would steer a terminal.
+pub fn one_line(text: &str) -> String {
+    text.trim().replace(char::is_control, " ")
+}
+
+/// One line of at most `chars` characters, with an ellipsis if it was cut.
+pub fn shortened(text: &str, chars: usize) -> String {
+    let text = one_line(text);
+    text.char_indices().nth(chars).map_or(text.clone(), |(end, _)| format!("{}…", &text[..end]))
+}
+
+/// At most the last `chars` characters of a log.
+pub fn tail(log: &str, chars: usize) -> &str {
+    let log = log.trim_end();
+    log.char_indices().rev().nth(chars).map_or(log, |(at, first)| &log[at + first.len_utf8()..])
+}
+
+/// The last lines of a log, each after a line end and a bar.
+pub fn quoted_log(log: &str) -> String {
+    let log = printable(log);
+    let lines: Vec<&str> = log.trim_end().lines().collect();
+    let last = &lines[lines.len().saturating_sub(LOG_LINES)..];
+    last.iter().map(|line| format!("\n| {line}")).collect()
+}
+
+/// A culprit's name, with its hashes abbreviated.
+pub fn short_range(name: &str) -> String {
+    name.split("..").map(short_commit).collect::<Vec<_>>().join("..")
+}
+
+/// `2027-01-31 18:00`
+pub fn utc_time(unix_ms: Millis) -> String {
+    DateTime::from_timestamp_millis(unix_ms as i64).unwrap_or_default().format("%F %R").to_string()
+}
+
+/// Reads `2.5%` as 0.025. A bare 0.5 could be half or half a percent, so the sign is required.
+pub fn parse_percentage(text: &str) -> Result<f64, String> {
+    let number = text.trim().strip_suffix('%').and_then(|number| number.trim().parse::<f64>().ok());
+    let percent = number.filter(|percent| percent.is_finite());
+    Ok(percent.ok_or(r#"give a percentage with its sign, such as "2%" or "0.5%""#)? / 100.0)
+}
+
+/// Checks the reason that a person gives for a waiver, a mute or an acceptance.
+pub fn check_reason(reason: &str) -> Result<(), String> {
+    if reason.trim().is_empty() || reason.chars().count() > LONGEST_REASON {
+        return Err(format!("give a reason, of 1 to {LONGEST_REASON} characters"));
+    }
+    Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn figures_are_rounded_before_their_sign_and_unit_are_chosen() {
+        assert_eq!([0.0214, -0.0001, -0.5].map(percent), ["+2.1%", "+0.0%", "-50.0%"]);
+        assert_eq!([0.02, 0.0025, 0.07].map(threshold), ["2%", "0.25%", "7%"]);
+        assert_eq!(
+            [1.8, 12_340.0, 999_960.0, 2e11].map(duration),
+            ["1.80 ns", "12.3 us", "1.00 ms", "200 s"]
+        );
+    }
+}
