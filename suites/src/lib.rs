@@ -1,10 +1,13 @@
 //! Suites, and each benchmark harness's command line and result format.
 
+mod cause;
 pub mod config;
 mod harness;
 pub mod results;
 mod size;
 mod text;
 
-pub use harness::{Binary, Harness, HarnessError, Inputs, Launch, Listing, Progress};
+pub use cause::cause_of_death;
+pub use harness::{Binary, Harness, HarnessError, Inputs, Launch, Listing, Probe, Progress};
+pub use results::google_name::without_run_options;
 pub use size::{SizeError, parse_size};

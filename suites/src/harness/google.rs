@@ -5,16 +5,28 @@ use std::collections::HashSet;
 use primfleet_proto::{CaseResult, ListedCase, Status};
 
 use super::{
-    Files, HarnessError, Progress, Request, Selection, Tool, argument,
+    Files, HarnessError, Probe, Progress, Request, Selection, Tool, argument,
     flags::{self, Syntax},
+    google_listing,
     pattern::{self, Dialect},
-    written,
+    selector, written,
 };
-use crate::results::{Namesakes, case_id, google, json::Document};
+use crate::results::{
+    Namesakes, case_id,
+    google::{self, Names},
+    google_name,
+    json::Document,
+};
 
-/// Three short repetitions in place of one of 0.5 s. Releases before 1.8 refuse a unit here.
-const DEFAULTS: [(&str, &str); 2] =
-    [("--benchmark_min_time", "0.05"), ("--benchmark_repetitions", "3")];
+/// Three short repetitions in place of one of 0.5 s.
+const REPETITIONS: &str = "3";
+/// Releases before 1.8 refuse a unit here, and later ones warn without it. A case of a later
+/// release has [`MIN_TIME_WITH_UNIT`] as the second element of its selector.
+const MIN_TIME: &str = "--benchmark_min_time=0.05";
+const MIN_TIME_WITH_UNIT: &str = "--benchmark_min_time=0.05s";
+/// The outputs of the two probes.
+const HELP: &str = "help";
+const EMPTY_LISTING: &str = "empty-listing";
 /// Interleaving would hold every result back to the end. It is dropped rather than switched off
 /// because old releases refuse flags that they do not know.
 const OURS: [&str; 7] = [
@@ -36,26 +48,47 @@ impl Tool for Google {
         Ok(args)
     }
 
+    fn probes(&self, files: &Files, args: &[String]) -> Vec<Probe> {
+        let args = flags::without(args, Syntax::Joined, &OURS);
+        let mut args = flags::without(&args, Syntax::Joined, &["--benchmark_filter"]);
+        args.extend(["--benchmark_list_tests=true".into(), "--benchmark_filter=^$".into()]);
+        let help = [args.clone(), vec!["--help".into()]].concat();
+        vec![
+            Probe { args, output: files.scratch.join(EMPTY_LISTING) },
+            Probe { args: help, output: files.scratch.join(HELP) },
+        ]
+    }
+
     fn listed(&self, files: &Files) -> Result<Vec<ListedCase>, HarnessError> {
-        let mut namesakes = Namesakes::default();
         let stdout = written(&files.stdout())?;
-        let cases = stdout.lines().filter(|name| !name.trim().is_empty()).map(|name| ListedCase {
-            case: case_id(files.binary_name(), &namesakes.distinct(name)),
-            parameters: google::parameters(name),
-            selector: vec![name.to_owned()],
-            ..ListedCase::default()
-        });
-        Ok(cases.collect())
+        let names = google_listing::names(&stdout, &written(&files.scratch.join(EMPTY_LISTING))?);
+        let takes_unit = written(&files.scratch.join(HELP))?.contains("`<float>s`");
+        let mut namesakes = Namesakes::default();
+        let mut cases = Vec::new();
+        for (&name, case_name) in names.iter().zip(google_name::case_names(&names)) {
+            let mut selector = vec![name.to_owned()];
+            if takes_unit {
+                selector.push(MIN_TIME_WITH_UNIT.into());
+            }
+            cases.push(ListedCase {
+                case: case_id(files.binary_name(), &namesakes.distinct(&case_name)),
+                parameters: google_name::parameters(&case_name),
+                selector,
+                ..ListedCase::default()
+            });
+        }
+        Ok(cases)
     }
 
     fn run(&self, request: Request) -> Result<Selection, HarnessError> {
         let Request { files, args, mut cases, .. } = request;
         let args = flags::without(args, Syntax::Joined, &OURS);
         let mut args = flags::without(&args, Syntax::Joined, &["--benchmark_filter"]);
-        for (flag, value) in DEFAULTS {
-            if !flags::has(&args, flag) {
-                args.push(format!("{flag}={value}"));
-            }
+        if !flags::has(&args, "--benchmark_min_time") {
+            args.push(cases[0].selector.get(1).map_or(MIN_TIME, String::as_str).into());
+        }
+        if !flags::has(&args, "--benchmark_repetitions") {
+            args.push(format!("--benchmark_repetitions={REPETITIONS}"));
         }
         args.extend([
             format!("--benchmark_filter={}", pattern::exact(&mut cases, Dialect::PosixExtended)),
@@ -69,12 +102,12 @@ impl Tool for Google {
         let opened = files.results().exists();
         let text = written(&files.results())?;
         let document = Document::parse(&text)?;
-        let mut file = google::read(&document)?;
-        file.set_prefix(files.binary_name());
-        let mut progress = Progress::from(file);
+        let file = google::read(&document, Names::AsWritten)?;
+        let results = selector::results(file.rows, cases, false);
+        let mut progress = Progress { results, damage: file.damage };
 
-        // Whatever else a binary prints while listing, such as its device's name, looks like a
-        // case. The filter then passes it over, or, if it is alone, leaves the file empty.
+        // A log line that the listing could not tell from a name is passed over by the filter. If
+        // it is the only case chosen, the file stays empty.
         if document.check_whole().is_ok() || (opened && text.is_empty() && cases.len() == 1) {
             let ran: HashSet<_> = progress.results.iter().map(|ran| ran.case.clone()).collect();
             let passed_over = cases.iter().filter(|listed| !ran.contains(&listed.case));

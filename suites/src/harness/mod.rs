@@ -5,10 +5,12 @@
 
 mod flags;
 mod google;
+mod google_listing;
 mod native;
 mod nvbench;
 mod pattern;
 mod primbench;
+mod selector;
 #[cfg(test)]
 mod tests;
 
@@ -19,7 +21,7 @@ use std::{
     str::FromStr,
 };
 
-use primfleet_proto::{CaseResult, ListedCase, Status};
+use primfleet_proto::{CaseResult, ListedCase};
 use serde::{Deserialize, de::IntoDeserializer};
 
 use crate::{
@@ -75,7 +77,17 @@ pub struct Listing {
     pub args: Vec<String>,
     /// Where its standard output must go.
     pub stdout: PathBuf,
+    /// Further processes to run before [`Listing::read`].
+    pub probes: Vec<Probe>,
     files: Files,
+}
+
+/// A process that finds something out about a binary. It may fail, or be left out.
+#[derive(Clone, Debug)]
+pub struct Probe {
+    pub args: Vec<String>,
+    /// Where both of its output streams must go.
+    pub output: PathBuf,
 }
 
 /// A process that runs some of a binary's cases.
@@ -113,6 +125,9 @@ struct Files {
 trait Tool {
     fn list(&self, files: &Files, args: &[String], grid: bool)
     -> Result<Vec<String>, HarnessError>;
+    fn probes(&self, _files: &Files, _args: &[String]) -> Vec<Probe> {
+        Vec::new()
+    }
     fn listed(&self, files: &Files) -> Result<Vec<ListedCase>, HarnessError>;
     fn run(&self, request: Request) -> Result<Selection, HarnessError>;
     fn progress(&self, files: &Files, cases: &[ListedCase]) -> Result<Progress, HarnessError>;
@@ -185,7 +200,8 @@ impl Binary<'_> {
         self.harness.check_args(self.args)?;
         let files = self.files(scratch)?;
         let args = self.harness.tool().list(&files, self.args, grid)?;
-        Ok(Listing { args, stdout: files.stdout(), files })
+        let probes = self.harness.tool().probes(&files, self.args);
+        Ok(Listing { args, stdout: files.stdout(), probes, files })
     }
 
     /// How to run as many of `cases` as one command line can select; call again for the others.
@@ -253,23 +269,12 @@ impl Launch {
             reported.entry(result.case.clone()).or_insert(result);
         }
         progress.results = self.cases.iter().filter_map(|case| reported.remove(case)).collect();
-        if self.files.harness != Harness::Native {
-            // These tools carry on after a device fault, which fails every later case of the
-            // process. So only the first failure counts; the others stay to be run again.
-            let mut failures = 0;
-            progress.results.retain(|result| {
-                result.status() != Status::Failed || {
-                    failures += 1;
-                    failures == 1
-                }
-            });
-        }
         Ok(progress)
     }
 
     /// A cheap number that changes whenever [`Launch::read`] may have more to say.
     pub fn bytes_written(&self) -> u64 {
-        let files = [self.files.stdout(), self.files.results()];
+        let files = [self.files.stdout(), self.files.results(), self.files.log()];
         files.iter().filter_map(|file| fs::metadata(file).ok()).map(|file| file.len()).sum()
     }
 }
@@ -281,6 +286,11 @@ impl Files {
 
     fn results(&self) -> PathBuf {
         self.scratch.join("results.json")
+    }
+
+    /// NVBench's Markdown log.
+    fn log(&self) -> PathBuf {
+        self.scratch.join("log.md")
     }
 
     /// What the ids of Google Benchmark's and NVBench's cases begin with.

@@ -1,12 +1,14 @@
 //! NVBench. A case's selector is its own name, then the arguments that run it.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashSet;
 
-use primfleet_proto::{CaseResult, ListedCase};
+use primfleet_proto::ListedCase;
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::{Files, HarnessError, Progress, Request, Selection, Tool, argument, flags, written};
+use super::{
+    Files, HarnessError, Progress, Request, Selection, Tool, argument, flags, selector, written,
+};
 use crate::results::{FormatError, Namesakes, case_id, json::Document, nvbench, nvbench_log};
 
 /// In place of 15 s for each measurement: more rounds settle what a longer process cannot.
@@ -102,7 +104,7 @@ impl Tool for Nvbench {
             args.extend(["--timeout".into(), TIMEOUT_SECS.into()]);
         }
         args.extend(["--jsonbin".into(), argument(&files.results())]);
-        args.extend(["--md".into(), argument(&files.scratch.join("log.md"))]);
+        args.extend(["--md".into(), argument(&files.log())]);
 
         let (mut names, mut selections) = (HashSet::new(), HashSet::new());
         let mut taken = Vec::new();
@@ -129,13 +131,9 @@ impl Tool for Nvbench {
         let document = Document::parse(&written(&files.results())?)?;
         let file = match document.check_whole() {
             Ok(()) => nvbench::read(&document, &files.scratch)?,
-            Err(_) => nvbench_log::read(&written(&files.scratch.join("log.md"))?, &files.scratch),
+            Err(_) => nvbench_log::read(&written(&files.log())?, &files.scratch),
         };
-        let ids: HashMap<_, _> = cases.iter().map(|case| (&case.selector[0], &case.case)).collect();
-        let results = file.rows.into_iter().filter_map(|row| {
-            Some(CaseResult { case: ids.get(&row.name)?.to_string(), ..row.result })
-        });
-        Ok(Progress { results: results.collect(), damage: None })
+        Ok(Progress { results: selector::results(file.rows, cases, true), damage: None })
     }
 }
 

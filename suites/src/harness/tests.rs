@@ -1,3 +1,4 @@
+use primfleet_proto::Status;
 use proptest::{prelude::*, test_runner::RngSeed};
 use serde_json::json;
 use tempfile::TempDir;
@@ -88,7 +89,7 @@ fn primbench_is_told_exactly_what_to_run_whatever_the_suite_says() {
 }
 
 #[test]
-fn only_the_first_failure_of_a_process_counts_and_damage_spares_earlier_rows() {
+fn every_failure_is_read_and_damage_spares_earlier_rows() {
     let played = Played::new(Harness::GoogleBenchmark, "");
     let (launch, _) = played.run(&played.list("a\nb\nc\nd\n").unwrap(), Inputs::default());
     played.write(
@@ -98,9 +99,66 @@ fn only_the_first_failure_of_a_process_counts_and_damage_spares_earlier_rows() {
     );
     assert_eq!(
         outcomes(&launch),
-        [("bench/a".into(), Status::Ok, vec![5.0]), ("bench/b".into(), Status::Failed, vec![])]
+        [
+            ("bench/a".into(), Status::Ok, vec![5.0]),
+            ("bench/b".into(), Status::Failed, vec![]),
+            ("bench/c".into(), Status::Failed, vec![])
+        ]
     );
     assert!(launch.read().unwrap().damage.unwrap().contains("line 2"));
+}
+
+#[test]
+fn a_google_benchmark_case_is_chosen_by_the_name_that_its_id_leaves_out() {
+    let played = Played::new(Harness::GoogleBenchmark, "");
+    let names = ["a/min_time:1.000", "a/min_time:1.000", "b/iterations:1", "b/iterations:2"];
+    let cases = played.list(&names.join("\n")).unwrap();
+    let ids = ["bench/a", "bench/a #2", "bench/b/iterations:1", "bench/b/iterations:2"];
+    assert_eq!(Vec::from_iter(cases.iter().map(|listed| &listed.case)), ids);
+
+    let (launch, line) = played.run(&cases[1..3], Inputs::default());
+    assert!(line.contains("=^(a/min_time:1[.]000|b/iterations:1)$"), "{line}");
+    let row = |at: usize| json!({"name": names[at], "family_index": at, "real_time": at + 1});
+    played.write("results.json", json!({"benchmarks": [row(0), row(1), row(2)]}).to_string());
+    let ok = |at: usize| (ids[at].to_owned(), Status::Ok, vec![at as f64 + 1.0]);
+    assert_eq!(outcomes(&launch), [ok(1), ok(2)]);
+}
+
+#[test]
+fn probes_find_google_benchmarks_log_lines_and_whether_it_takes_a_unit() {
+    let played = Played::new(Harness::GoogleBenchmark, "");
+    let probes = played.binary().list(played.scratch.path(), false).unwrap().probes;
+    let listed = |empty_listing: &str, help: &str| {
+        fs::write(&probes[0].output, empty_listing).unwrap();
+        fs::write(&probes[1].output, help).unwrap();
+        played.list("[812] pool at 0x7f3a\nsort/8\n").unwrap()
+    };
+    let old = listed("[90] pool at 0x55e1\nsort 8\n", "[--benchmark_min_time=<min_time>]");
+    assert_eq!(Vec::from_iter(old.iter().map(|listed| &listed.case)), ["bench/sort/8"]);
+    assert!(played.run(&old, Inputs::default()).1.starts_with("--benchmark_min_time=0.05 "));
+
+    let new = listed("[90] pool at 0x55e1\nsort/8\n", "min_time=`<integer>x` OR `<float>s` ]");
+    assert_eq!(new.len(), 2, "a binary that ignores the filter keeps its cases");
+    assert!(played.run(&new, Inputs::default()).1.starts_with("--benchmark_min_time=0.05s "));
+}
+
+#[test]
+fn nvbenchs_log_gives_no_batch_time_for_a_throttled_state() {
+    let played = Played::new(Harness::Nvbench, "");
+    let cases = played.list(&nvbench_list()).unwrap();
+    let (launch, _) = played.run(&cases[..1], Inputs::default());
+    let throttled = "Warn: GPU throttled below threshold (900 MHz / 1980 MHz)\n";
+    for (cold, samples) in [
+        ("Pass: Cold: -nanms GPU, -nanms CPU, 0x\n".to_owned(), vec![]),
+        (throttled.to_owned(), vec![]),
+        (format!("{throttled}Pass: Cold: 2.0ms GPU, 2.1ms CPU, 9x\n"), vec![2e6]),
+    ] {
+        played.write(
+            "log.md",
+            format!("Run:  [1/1] 3d [Device=0]\n{cold}Pass: Batch: 1.0ms GPU\n```\n"),
+        );
+        assert_eq!(outcomes(&launch)[0].2, samples, "{cold}");
+    }
 }
 
 fn nvbench_list() -> String {

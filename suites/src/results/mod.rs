@@ -1,10 +1,13 @@
 //! Result files, recognised by their content.
 
 pub(crate) mod google;
+pub(crate) mod google_name;
+mod google_row;
 pub(crate) mod json;
 pub(crate) mod native;
 pub(crate) mod nvbench;
 pub(crate) mod nvbench_log;
+mod pooling;
 pub(crate) mod primbench;
 mod primbench_csv;
 
@@ -16,12 +19,17 @@ use std::{
 use primfleet_proto::{CaseResult, Status};
 
 use self::json::Document;
+pub use self::pooling::check_poolable;
 use crate::text;
 
 /// The largest result file.
 pub const FILE_BYTES: u64 = 256 << 20;
 /// The `method` of a result whose samples are times per item, not per call.
 pub const PER_ITEM: &str = "per-item";
+/// The key in a result's `details` for the version of the benchmark library, where it states one.
+pub const LIBRARY_VERSION: &str = "library_version";
+/// The key in a result's `details` for the run options in a Google Benchmark name.
+pub const RUN_OPTIONS: &str = "run_options";
 
 /// Why a binary's output cannot be read.
 #[derive(Debug, thiserror::Error)]
@@ -50,6 +58,8 @@ pub struct ResultFile {
     /// The input seed.
     pub seed: Option<u32>,
     prefix: String,
+    /// The path by which the binary was started; empty where the file does not say.
+    executable: String,
     pub(crate) damage: Option<String>,
 }
 
@@ -97,6 +107,14 @@ impl ResultFile {
         prefix.clone_into(&mut self.prefix);
         for row in &mut self.rows {
             row.result.case = case_id(prefix, &row.name);
+        }
+    }
+
+    fn set_library_version(&mut self, version: &str) {
+        if !version.is_empty() {
+            for row in &mut self.rows {
+                row.result.details.insert(LIBRARY_VERSION.into(), version.into());
+            }
         }
     }
 
@@ -174,7 +192,7 @@ fn parse_json(document: &Document, path: &Path) -> Result<ResultFile, FormatErro
     } else if document.has("benchmarks") && document.has("devices") {
         nvbench::read(document, path.parent().unwrap_or(path))
     } else if document.has("benchmarks") {
-        google::read(document)
+        google::read(document, google::Names::OfCases)
     } else {
         document.check_whole().and(Err(another_kind()))
     }

@@ -18,7 +18,7 @@ use super::{
 
 /// NVBench records an exception as a skip whose reason begins so.
 const EXCEPTION: &str = "Unexpected error";
-/// Its measurements and the clock of each, the most telling first.
+/// Its measurements and the clock of each. A state's time is from the first that it attempted.
 const MEASUREMENTS: [(&str, &str); 3] = [("cold", "gpu"), ("cpu_only", "cpu"), ("batch", "gpu")];
 
 #[derive(Default, Deserialize)]
@@ -68,7 +68,8 @@ struct Named {
 
 /// `folder` is the one that holds the JSON.
 pub fn read(document: &Document, folder: &Path) -> Result<ResultFile, FormatError> {
-    let (File { meta, devices, benchmarks }, mut file) = document.read("NVBench")?;
+    let (File { meta, devices, benchmarks }, mut file) =
+        document.read("NVBench").map_err(explain_old_format)?;
     let devices = distinct_devices(devices.unwrap_or_default());
     let mut unsampled = Vec::new();
     for benchmark in benchmarks.iter().flatten() {
@@ -86,7 +87,30 @@ pub fn read(document: &Document, folder: &Path) -> Result<ResultFile, FormatErro
         "sample files are missing or of another process, so the mean is the one sample",
         &unsampled,
     );
-    Ok(file.finish(file_name(&string_at(&meta, &["/argv/0"]))))
+    file.set_library_version(&version(&meta));
+    let executable = string_at(&meta, &["/argv/0"]);
+    file.executable.clone_from(&executable);
+    Ok(file.finish(file_name(&executable)))
+}
+
+/// Before format 1.0, axes, states and summaries were objects where they are now arrays.
+fn explain_old_format(error: FormatError) -> FormatError {
+    if !error.0.contains("invalid type: map, expected a sequence") {
+        return error;
+    }
+    FormatError::new(
+        "this is NVBench's JSON from before format 1.0, which cannot be read: \
+         measure again with a later NVBench, whose files have `meta.version.json`",
+    )
+}
+
+/// NVBench's release number seldom changes, so its commit is given too.
+fn version(meta: &Value) -> String {
+    let release = string_at(meta, &["/version/nvbench/string"]);
+    match string_at(meta, &["/version/nvbench/git_sha"]) {
+        commit if commit.is_empty() => release,
+        commit => format!("{release} ({commit:.7})"),
+    }
 }
 
 /// A case's own name, from its benchmark's and its state's, such as `Device=0 T=I32 Elements=2^20`.
@@ -115,6 +139,12 @@ pub(super) fn skipped(reason: &str) -> CaseResult {
     unmeasured(if failed { Status::Failed } else { Status::Unsupported }, reason)
 }
 
+/// The result of a state whose cold measurement kept no sample. Its batch time is no substitute:
+/// with warm caches and no launch gaps, it is far shorter.
+pub(super) fn without_cold_samples() -> CaseResult {
+    unmeasured(Status::Unsupported, "NVBench kept no cold sample, as when the GPU is throttled")
+}
+
 /// Reads `NAME-bin/N.bin` in `folder`, wherever `written_as` says that it first was.
 pub(super) fn samples_ns(folder: &Path, written_as: &str) -> Option<Vec<f64>> {
     let mut parts = written_as.rsplit(['/', '\\']).filter(|part| !part.is_empty());
@@ -136,15 +166,23 @@ impl State {
         positive(Number::from(self.datum(tag, "value")?).0)
     }
 
+    fn attempted(&self, measurement: &str) -> bool {
+        let prefix = format!("nv/{measurement}/");
+        self.summaries.iter().flatten().any(|summary| summary.tag.starts_with(&prefix))
+    }
+
     /// The result, and whether it names a sample file that cannot be had.
     fn result(&self, folder: &Path) -> (CaseResult, bool) {
         if self.is_skipped {
             return (skipped(&self.skip_reason), false);
         }
-        let Some((kind, mean)) = MEASUREMENTS.iter().find_map(|(kind, clock)| {
-            Some((kind, self.number(&format!("nv/{kind}/time/{clock}/mean"))?))
-        }) else {
+        let Some((kind, clock)) = MEASUREMENTS.iter().find(|(kind, _)| self.attempted(kind)) else {
             return (measured(Vec::new()), false);
+        };
+        let mean = match self.number(&format!("nv/{kind}/time/{clock}/mean")) {
+            Some(mean) => mean,
+            None if *kind == "cold" => return (without_cold_samples(), false),
+            None => return (measured(Vec::new()), false),
         };
         let tag = format!("nv/json/bin:nv/{kind}/sample_times");
         let sample_file = self.datum(&tag, "filename").and_then(Value::as_str);

@@ -8,9 +8,9 @@
 
 use std::path::Path;
 
-use primfleet_proto::CaseResult;
+use primfleet_proto::{CaseResult, Status};
 
-use super::{ResultFile, Row, measured, nvbench};
+use super::{ResultFile, Row, measured, nvbench, positive};
 
 /// The states that have ended. One has when the next begins, or the log's code block closes.
 pub fn read(log: &str, folder: &Path) -> ResultFile {
@@ -40,12 +40,23 @@ fn state_name(description: &str) -> Option<String> {
 fn note(result: &mut CaseResult, line: &str, folder: &Path) -> Option<()> {
     match line.split_once(": ")? {
         ("Skip" | "Fail", reason) => *result = nvbench::skipped(reason),
-        // The cold measurement comes before the batch.
-        ("Pass", measurement) if result.samples_ns.is_empty() => {
-            let (mean_ms, _) = measurement.split_once(": ")?.1.split_once("ms ")?;
-            result.samples_ns = vec![mean_ms.parse::<f64>().ok()? * 1e6];
+        ("Warn", warning)
+            if warning.starts_with("GPU throttled") && result.samples_ns.is_empty() =>
+        {
+            // It stands unless the cold measurement goes on to give a time.
+            *result = nvbench::without_cold_samples();
         }
-        ("Info", remark) => {
+        ("Pass", measurement) => {
+            let (kind, figures) = measurement.split_once(": ")?;
+            let mean_ms = figures.split_once("ms ")?.0.parse().ok().and_then(positive);
+            let is_first = result.status() == Status::Ok && result.samples_ns.is_empty();
+            match mean_ms {
+                Some(ms) if kind == "Cold" || is_first => *result = measured(vec![ms * 1e6]),
+                None if kind == "Cold" => *result = nvbench::without_cold_samples(),
+                _ => {}
+            }
+        }
+        ("Info", remark) if result.status() == Status::Ok => {
             let (path, _) = remark.strip_prefix("Wrote '")?.rsplit_once('\'')?;
             if !path.contains("-freqs-bin") {
                 result.samples_ns = nvbench::samples_ns(folder, path)?;

@@ -104,6 +104,8 @@ pub fn read(document: &Document) -> Result<ResultFile, FormatError> {
         parameters: parameters(row.name()),
         result: CaseResult { size, ..row.result() },
     }));
+    // primbench states no version but that of its format.
+    file.set_library_version(&string_at(&context, &["/results_version"]));
     Ok(file.finish(&string_at(general, &["/algorithm"])))
 }
 

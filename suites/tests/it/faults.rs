@@ -77,7 +77,7 @@ fn errors_skips_and_zeros_are_no_times() {
 
 #[test]
 fn concatenated_runs_are_never_pooled_in_silence() {
-    let row = r#"{"name": "a", "real_time": 1, "repetition_index": 0.0}"#;
+    let row = r#"{"name": "a", "family_index": 0, "real_time": 1, "repetition_index": 0.0}"#;
     assert!(read(google(row)).unwrap().warnings.is_empty());
     assert_warns(&read(google(&format!("{row},{row}"))).unwrap(), "several processes");
     assert_refused(google(row).repeat(2), "at line 5: give each process's output a file");
@@ -99,8 +99,59 @@ fn a_throttled_state_without_timing_is_not_a_time() {
     let throttled = state(0, "N=1", &[("sm_clock_rate/scaling/percent", "0.59")]);
     let file = read(nvbench(&[throttled.clone(), state(0, "N=2", &[(MEAN, "0.5")])])).unwrap();
     assert_eq!(file.rows[0].result.status(), Status::Unsupported);
-    assert_warns(&file, "`copy/N=1`");
     assert_refused(nvbench(&[throttled]), "no usable row");
+}
+
+#[test]
+fn a_batch_time_never_stands_in_for_discarded_cold_samples() {
+    let batch = |cold: &[(&str, &str)]| {
+        let summaries = [cold, &[("BATCH", "0.3")]].concat();
+        state(0, "N=1", &summaries).replace("cold/BATCH", "batch/time/gpu/mean")
+    };
+    let file = read(nvbench(&[batch(&[("sample_size", "0"), (MEAN, "nan")]), batch(&[])])).unwrap();
+    assert_eq!(samples(&file), [("b/copy/N=1", vec![]), ("b/copy/N=1 #2", vec![3e8])]);
+    assert!(file.rows[0].result.message.contains("no cold sample"));
+}
+
+#[test]
+fn nvbenchs_format_from_before_version_1_is_refused_by_name() {
+    let old = r#"{"devices": [], "benchmarks": [{"name": "copy", "states": {"Device=0": {}}}]}"#;
+    assert_refused(old, "from before format 1.0");
+}
+
+#[test]
+fn no_counters_name_makes_a_row_unreadable() {
+    let fields = r#""name": "a", "run_name": "a", "run_type": "iteration", "threads": 1,
+        "iterations": 9, "real_time": 2.0, "cpu_time": 2.0, "time_unit": "us""#;
+    let names = "name run_name run_type aggregate_name family_index per_family_instance_index \
+        repetitions repetition_index threads iterations real_time cpu_time time_unit label \
+        error_occurred error_message skipped skip_message big_o rms library_version benchmarks";
+    for name in names.split(' ') {
+        let row = |value| format!(r#"{{{fields}, "{name}": {value}, "label": "text"}}"#);
+        let file = read(google(&["7.0e+00", "8.0e+00", "NaN"].map(row).join(","))).unwrap();
+        assert_eq!(samples(&file), [("b/a", vec![2e3; 3])], "{name}");
+        let details = &file.rows[0].result.details;
+        let counter = details.get(&format!("counter.{name}")).or(details.get(name));
+        assert_eq!((counter.unwrap().as_str(), &*details["label"]), ("7", "text"), "{name}");
+        assert!(!details.contains_key("library_version"));
+    }
+    let csv = "name,items_per_second,noise_percent,real_time,name\na,1e+09,1,5,6\n";
+    assert_eq!(samples(&read(csv).unwrap()), [("a", vec![1.0])]);
+}
+
+#[test]
+fn each_result_has_its_librarys_version() {
+    let version =
+        |text: String| read(text).unwrap().rows[0].result.details["library_version"].clone();
+    let text = google(r#"{"name": "a", "real_time": 1}"#);
+    assert_eq!(
+        version(text.replace("\"exec", "\"library_version\": \"v1.9.0\", \"exec")),
+        "v1.9.0"
+    );
+    let meta = r#""version": {"nvbench": {"string": "0.1.0", "git_sha": "0123456789"}}, "argv""#;
+    let text = nvbench(&[state(0, "N=1", &[(MEAN, "1")])]);
+    assert_eq!(version(text.replace("\"argv\"", meta)), "0.1.0 (0123456)");
+    assert_eq!(version(PRIMBENCH.into()), "9.0.0");
 }
 
 #[test]

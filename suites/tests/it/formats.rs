@@ -124,3 +124,12 @@ fn every_rocprim_case_has_the_native_runners_id_and_can_be_chosen_alone() {
     }
     assert_eq!(listed_ids, ids);
 }
+
+#[test]
+fn the_cub_example_loads_and_packs_nvbenchs_library() {
+    let path = concat!(env!("CARGO_MANIFEST_DIR"), "/../examples/cub.toml");
+    let recipe =
+        primfleet_suites::config::Config::load(path).unwrap().suite(None).unwrap().recipe();
+    assert_eq!(recipe.harness, "nvbench");
+    assert_eq!(recipe.files, ["build/lib/libnvbench.so*"]);
+}

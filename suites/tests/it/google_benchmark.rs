@@ -54,7 +54,7 @@ fn lists_and_runs_exactly_what_is_chosen() {
     assert!(start(&program, &listing.args, &listing.stdout));
     let listed = listing.read().unwrap();
     assert_eq!(listed.len(), 1 + 4 + 2999);
-    assert_eq!(listed[3].case, "b/twin/iterations:1/manual_time #2");
+    assert_eq!(listed[3].case, "b/twin/manual_time #2");
 
     let run = |cases: &[ListedCase]| {
         let scratch = tempfile::tempdir().unwrap();

@@ -1,6 +1,7 @@
 mod faults;
 mod formats;
 mod google_benchmark;
+mod identity;
 mod saved;
 
 use std::fs;

@@ -41,7 +41,7 @@ fn gets_every_verdict_right(harness: &str, source: &str, build: &str, id: fn(&st
 fn a_real_google_benchmark_program() {
     let (source, build) = (include_str!("google.cc"), "c++ -x c++ bench.c -lbenchmark -pthread");
     gets_every_verdict_right("google-benchmark", source, build, |name| {
-        format!("bench/{name}/min_time:0.005/manual_time")
+        format!("bench/{name}/manual_time")
     });
 }
 
