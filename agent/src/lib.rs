@@ -4,6 +4,7 @@
 mod cli;
 mod devices;
 mod endpoint;
+mod environment;
 mod health;
 mod link;
 pub mod logging;

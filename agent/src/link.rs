@@ -1,4 +1,4 @@
-//! Calls to the coordinator that carry files, and patience with a connection that comes and goes.
+//! Calls to the coordinator that carry files, and the pauses between retries.
 
 use std::{
     error::Error,
@@ -8,6 +8,7 @@ use std::{
 };
 
 use anyhow::{Context, anyhow};
+use backon::{BackoffBuilder, ExponentialBackoff, ExponentialBuilder};
 use futures::StreamExt;
 use primfleet_proto::{
     ArtifactChunk, Chunk, FetchArtifactRequest, FetchSourceRequest,
@@ -18,32 +19,39 @@ use tokio::{fs::File, io::AsyncWriteExt, runtime::Handle};
 use tokio_util::{io::ReaderStream, sync::CancellationToken};
 use tonic::{Code, Status, Streaming};
 
-use crate::{Connection, work::Setback};
+use crate::{Connection, work::WorkError};
 
-const FIRST_PAUSE: Duration = Duration::from_millis(50);
-const LONGEST_PAUSE: Duration = Duration::from_secs(5);
+const FIRST_PAUSE: Duration = Duration::from_millis(25);
+/// Jitter can double it.
+const LONGEST_PAUSE: Duration = Duration::from_millis(2500);
 /// How long a transfer waits for a coordinator that is away, before its work is handed back.
-const PATIENCE: Duration = Duration::from_secs(600);
+const OUTAGE_LIMIT: Duration = Duration::from_secs(600);
 /// How often a transfer is tried that fails although the coordinator is there.
 const ATTEMPTS: u32 = 5;
 
 /// Pauses that double up to a limit, with jitter so that a fleet does not come back all at once.
-pub struct Backoff(Duration);
+pub struct Backoff {
+    pauses: ExponentialBackoff,
+    has_paused: bool,
+}
 
 impl Default for Backoff {
     fn default() -> Self {
-        Backoff(FIRST_PAUSE)
+        let pauses =
+            ExponentialBuilder::new().with_min_delay(FIRST_PAUSE).with_max_delay(LONGEST_PAUSE);
+        Backoff { pauses: pauses.with_jitter().without_max_times().build(), has_paused: false }
     }
 }
 
 impl Backoff {
+    /// Whether no retry has been made yet. Only the first failure of a series is logged.
     pub fn is_fresh(&self) -> bool {
-        self.0 == FIRST_PAUSE
+        !self.has_paused
     }
 
     pub async fn pause(&mut self) {
-        tokio::time::sleep(self.0.mul_f64(rand::random_range(0.5..1.0))).await;
-        self.0 = LONGEST_PAUSE.min(self.0 * 2);
+        self.has_paused = true;
+        tokio::time::sleep(self.pauses.next().unwrap_or(LONGEST_PAUSE)).await;
     }
 }
 
@@ -77,7 +85,7 @@ impl Link {
         lease: u64,
         to: &Path,
         stop: &CancellationToken,
-    ) -> Result<(), Setback> {
+    ) -> Result<(), WorkError> {
         self.transfer("fetch the source", stop, async || {
             save(self.client().fetch_source(FetchSourceRequest { lease }).await?.into_inner(), to)
                 .await
@@ -89,14 +97,19 @@ impl Link {
         hash: &str,
         to: &Path,
         stop: &CancellationToken,
-    ) -> Result<(), Setback> {
+    ) -> Result<(), WorkError> {
         self.transfer("fetch an artifact", stop, async || {
             let request = FetchArtifactRequest { artifact: hash.into() };
             save(self.client().fetch_artifact(request).await?.into_inner(), to).await
         })
     }
 
-    pub fn upload(&self, hash: &str, from: &Path, stop: &CancellationToken) -> Result<(), Setback> {
+    pub fn upload(
+        &self,
+        hash: &str,
+        from: &Path,
+        stop: &CancellationToken,
+    ) -> Result<(), WorkError> {
         self.transfer("upload the artifact", stop, async || {
             let mut hash = hash.to_owned();
             // A read that fails cuts the stream short, and the coordinator then refuses the hash.
@@ -116,10 +129,10 @@ impl Link {
         what: &str,
         stop: &CancellationToken,
         attempt: impl AsyncFn() -> anyhow::Result<()>,
-    ) -> Result<(), Setback> {
-        let insist = async {
+    ) -> Result<(), WorkError> {
+        let retry = async {
             let (started, mut backoff, mut failures) = (Instant::now(), Backoff::default(), 0);
-            while started.elapsed() < PATIENCE {
+            while started.elapsed() < OUTAGE_LIMIT {
                 let Err(error) = attempt().await else { return Ok(()) };
                 let status: Status = error.downcast().with_context(|| format!("cannot {what}"))?;
                 let failure = anyhow!("cannot {what}: {}", explain(&status));
@@ -133,9 +146,9 @@ impl Link {
                 }
                 backoff.pause().await;
             }
-            Err(Setback::HandBack)
+            Err(WorkError::HandBack)
         };
-        self.runtime.block_on(stop.run_until_cancelled(insist)).unwrap_or(Err(Setback::HandBack))
+        self.runtime.block_on(stop.run_until_cancelled(retry)).unwrap_or(Err(WorkError::HandBack))
     }
 }
 

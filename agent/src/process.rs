@@ -13,6 +13,7 @@ use std::{
     time::{Duration, Instant},
 };
 
+use backon::{BlockingRetryable, ConstantBuilder};
 use nix::{
     sys::signal::{Signal, killpg},
     unistd::Pid,
@@ -22,7 +23,7 @@ use tokio_util::sync::CancellationToken;
 
 use crate::endpoint::TOKEN_VARIABLE;
 
-/// How often a running process is looked at. Its end is noticed at once.
+/// The longest time between two looks at a running process. Its end is noticed at once.
 const TICK: Duration = Duration::from_millis(50);
 /// How long a killed process may take to go.
 const KILL_GRACE: Duration = Duration::from_secs(30);
@@ -84,6 +85,8 @@ pub enum End {
 #[derive(Debug)]
 pub struct Ended {
     pub end: End,
+    /// When it exited, or was about to be killed.
+    pub at: Instant,
     /// The end of its standard error, and of its standard output unless that went to a file.
     pub log: String,
 }
@@ -91,6 +94,22 @@ pub struct Ended {
 impl Ended {
     pub fn succeeded(&self) -> bool {
         matches!(self.end, End::Exited(status) if status.success())
+    }
+}
+
+/// A process that has not ended yet.
+pub struct Running<'a> {
+    pub group: Pid,
+    tail: &'a Mutex<Tail>,
+}
+
+impl Running<'_> {
+    /// The last line of its log that is not blank. A carriage return also ends a line.
+    pub fn last_line(&self) -> Option<String> {
+        let mut tail = self.tail.lock().expect("the reader does not panic");
+        let mut lines = tail.0.make_contiguous().rsplit(|byte| matches!(byte, b'\n' | b'\r'));
+        let line = lines.find(|line| !line.trim_ascii().is_empty())?;
+        Some(String::from_utf8_lossy(line.trim_ascii()).into_owned())
     }
 }
 
@@ -102,16 +121,16 @@ pub fn run(
     stop: &CancellationToken,
 ) -> io::Result<Ended> {
     let started = Instant::now();
-    supervise(command, stdout, stop, |_| started.elapsed() < limit)
+    supervise(command, stdout, stop, |_| limit.checked_sub(started.elapsed()))
 }
 
-/// Runs a command while `may_go_on`, which is given the process group, says so. When this returns,
-/// nothing that the command started is running.
+/// Runs a command until `time_left` gives `None`. That is asked again within the time that it gives,
+/// and at least once a [`TICK`]. When this returns, nothing that the command started is running.
 pub fn supervise(
     mut command: Command,
     stdout: Option<File>,
     stop: &CancellationToken,
-    mut may_go_on: impl FnMut(Pid) -> bool,
+    mut time_left: impl FnMut(&Running) -> Option<Duration>,
 ) -> io::Result<Ended> {
     let tag = format!("{:032x}", rand::random::<u128>());
     let group = Group::new(&tag)?;
@@ -122,20 +141,22 @@ pub fn supervise(
     };
     command.stderr(writer).env(TAG_VARIABLE, tag).process_group(group.id.as_raw());
     let mut child = spawn(command)?;
-    let exit = in_background(move || child.wait());
+    let exit = in_background(move || (child.wait(), Instant::now()));
     let tail = Arc::new(Mutex::new(Tail::default()));
     let drained = in_background({
         let tail = tail.clone();
         move || Tail::follow(&tail, output)
     });
 
-    let end = loop {
-        if let Ok(status) = exit.recv_timeout(TICK) {
-            break End::Exited(status?);
+    let running = Running { group: group.id, tail: &tail };
+    let (end, at) = loop {
+        let left = time_left(&running);
+        if let Ok((status, at)) = exit.recv_timeout(left.unwrap_or_default().min(TICK)) {
+            break (End::Exited(status?), at);
         } else if stop.is_cancelled() {
-            break End::Stopped;
-        } else if !may_go_on(group.id) {
-            break End::Overran;
+            break (End::Stopped, Instant::now());
+        } else if left.is_none() {
+            break (End::Overran, Instant::now());
         }
     };
     drop(group);
@@ -144,19 +165,16 @@ pub fn supervise(
     }
     let _ = drained.recv_timeout(SWEEP_GRACE);
     let log = tail.lock().expect("the reader does not panic").text();
-    Ok(Ended { end, log })
+    Ok(Ended { end, at, log })
 }
 
 /// Takes the command, so that its ends of the pipe close.
 fn spawn(mut command: Command) -> io::Result<Child> {
     // A file that was just written stays busy while another thread is between fork and exec.
-    for _ in 0..100 {
-        match command.spawn() {
-            Err(error) if error.kind() == io::ErrorKind::ExecutableFileBusy => thread::sleep(TICK),
-            other => return other,
-        }
-    }
-    command.spawn()
+    (|| command.spawn())
+        .retry(ConstantBuilder::new().with_delay(TICK).with_max_times(100))
+        .when(|error| error.kind() == io::ErrorKind::ExecutableFileBusy)
+        .call()
 }
 
 fn in_background<T: Send + 'static>(job: impl FnOnce() -> T + Send + 'static) -> mpsc::Receiver<T> {
@@ -210,13 +228,13 @@ impl Tail {
     }
 
     fn text(&mut self) -> String {
-        end_of(&String::from_utf8_lossy(self.0.make_contiguous())).to_owned()
+        end_of(&String::from_utf8_lossy(self.0.make_contiguous()), LOG_BYTES).to_owned()
     }
 }
 
-/// As much of the end of `text` as a log may hold.
-pub fn end_of(text: &str) -> &str {
-    &text[text.ceil_char_boundary(text.len().saturating_sub(LOG_BYTES))..]
+/// As much of the end of `text` as fits in `bytes`.
+pub fn end_of(text: &str, bytes: usize) -> &str {
+    &text[text.ceil_char_boundary(text.len().saturating_sub(bytes))..]
 }
 
 #[cfg(test)]
@@ -245,7 +263,7 @@ mod tests {
             "trap '' TERM; env -i sleep 600 & echo $!; setsid sleep 600 & echo $!; >ready; wait",
         );
         script.current_dir(&folder);
-        let until_ready = |_| !folder.path().join("ready").exists();
+        let until_ready = |_: &Running| (!folder.path().join("ready").exists()).then_some(TICK);
         let ended = supervise(script, None, &CancellationToken::new(), until_ready).unwrap();
         assert_eq!(ended.end, End::Overran);
         let pids: Vec<&str> = ended.log.lines().take(2).collect();

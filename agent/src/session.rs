@@ -1,4 +1,4 @@
-//! An agent's life with its coordinator: registering, heartbeats, leases, outcomes and leaving.
+//! An agent's calls to its coordinator: registering, heartbeats, leases, outcomes and leaving.
 
 use std::{
     collections::HashMap,
@@ -30,7 +30,7 @@ use crate::{
 /// A call that takes longer is taken to be lost.
 const CALL_LIMIT: Duration = Duration::from_secs(60);
 /// How long a stopping agent tries to deliver each outcome, and then to say that it is leaving.
-const FAREWELL: Duration = Duration::from_secs(3);
+const SHUTDOWN_GRACE: Duration = Duration::from_secs(3);
 const LONGEST_HEARTBEAT: Duration = Duration::from_secs(30);
 /// The least time between two requests for work that bring none.
 const IDLE_PAUSE: Duration = Duration::from_millis(50);
@@ -57,7 +57,7 @@ pub async fn run(options: Options, stop: CancellationToken) -> anyhow::Result<()
         try_join_all(session.node.devices.iter().map(|device| session.serve(device))).await
     };
     let contact = async {
-        let ended = session.stop.run_until_cancelled(session.keep_in_touch()).await;
+        let ended = session.stop.run_until_cancelled(session.stay_registered()).await;
         session.stop.cancel();
         ended.unwrap_or(Ok(()))
     };
@@ -66,7 +66,7 @@ pub async fn run(options: Options, stop: CancellationToken) -> anyhow::Result<()
     let (worked, contacted, _) = tokio::join!(work, contact, idle);
 
     let leave = LeaveRequest { agent: session.node.store.id.clone() };
-    let _ = timeout(FAREWELL, session.node.link.client().leave(leave)).await;
+    let _ = timeout(SHUTDOWN_GRACE, session.node.link.client().leave(leave)).await;
     tracing::info!("stopped");
     worked.and(contacted)
 }
@@ -89,7 +89,7 @@ struct Activity {
 
 impl Session {
     /// Registers whenever that is needed, and sends heartbeats. It never waits for any work.
-    async fn keep_in_touch(&self) -> anyhow::Result<()> {
+    async fn stay_registered(&self) -> anyhow::Result<()> {
         let mut backoff = Backoff::default();
         let mut interval = LONGEST_HEARTBEAT;
         let mut toolchain = self.node.toolchain.subscribe();
@@ -142,7 +142,7 @@ impl Session {
             toolchain: toolchain.clone(),
             held: self.held().keys().copied().collect(),
             slurm_job: self.node.options.slurm_job.clone().unwrap_or_default(),
-            gpu_problem: String::new(),
+            gpu_problem: self.node.gpu_problem.clone(),
         };
         let response = self.call(self.node.link.client().register(request)).await?;
         tracing::info!(agent = self.node.store.id, toolchain, "registered");
@@ -152,7 +152,11 @@ impl Session {
 
     async fn heartbeat(&self) -> Result<(), Status> {
         let held = self.held().keys().copied().collect();
-        let request = HeartbeatRequest { agent: self.node.store.id.clone(), held };
+        let request = HeartbeatRequest {
+            agent: self.node.store.id.clone(),
+            held,
+            progress: self.node.progress(),
+        };
         for lease in self.call(self.node.link.client().heartbeat(request)).await?.revoked {
             if let Some(work) = self.held().get(&lease).filter(|work| !work.is_cancelled()) {
                 tracing::debug!(lease, "revoked");
@@ -239,7 +243,7 @@ impl Session {
         };
         let give_up = async {
             self.stop.cancelled().await;
-            sleep(FAREWELL).await;
+            sleep(SHUTDOWN_GRACE).await;
         };
         tokio::select! {
             accepted = send => {

@@ -5,13 +5,23 @@ use std::{env, process::Command, time::Duration};
 use anyhow::{Context, ensure};
 use tokio_util::sync::CancellationToken;
 
-use crate::process::{self, End};
+use crate::{
+    environment::Environment,
+    process::{self, End},
+};
 
 const LIMIT: Duration = Duration::from_secs(60);
 const LINE_CHARS: usize = 2000;
 
-/// The output of `custom`, or else the version of each compiler that is installed.
+/// The compilers, and then the variables that steer them.
 pub fn describe(custom: Option<&str>, stop: &CancellationToken) -> anyhow::Result<String> {
+    let mut parts = vec![compilers(custom, stop)?];
+    parts.extend(Environment::of_agent().compiler_settings());
+    Ok(parts.join("; "))
+}
+
+/// The output of `custom`, or else the version of each compiler that is installed.
+fn compilers(custom: Option<&str>, stop: &CancellationToken) -> anyhow::Result<String> {
     let mut parts = Vec::new();
     if let Some(script) = custom {
         let output = output(process::shell(script), stop)?;
@@ -67,7 +77,7 @@ mod tests {
     #[test]
     fn a_custom_command_gives_one_line_or_an_error() {
         let stop = CancellationToken::new();
-        assert_eq!(describe(Some("echo rocm; echo ' 6.3'"), &stop).unwrap(), "rocm 6.3");
-        assert!(describe(Some("false"), &stop).unwrap_err().to_string().contains("failed"));
+        assert_eq!(compilers(Some("echo rocm; echo ' 6.3'"), &stop).unwrap(), "rocm 6.3");
+        assert!(compilers(Some("false"), &stop).unwrap_err().to_string().contains("failed"));
     }
 }

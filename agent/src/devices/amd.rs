@@ -2,12 +2,20 @@
 
 use std::{
     collections::HashMap,
-    fs,
+    fs, io,
     path::{Path, PathBuf},
     sync::Arc,
 };
 
-use super::{Device, Pin, Visibility, amd_sensors::Sensors, entries, number, text};
+use nix::{
+    errno::Errno,
+    unistd::{AccessFlags, access},
+};
+
+use super::{Device, Found, Pin, Visibility, amd_sensors::Sensors, entries, number, text};
+
+const ACCESS_HINT: &str =
+    "the agent's user must be in the `render` group, and a container must be given the device";
 
 /// A GPU, or a partition of one, as `topology/nodes/N` describes it.
 struct Node {
@@ -17,16 +25,13 @@ struct Node {
     properties: HashMap<String, u64>,
 }
 
-/// `root` holds `sys` and `dev`.
-pub fn discover(root: &Path, hostname: &str, visibility: &Visibility) -> Vec<Device> {
+/// `root` holds `sys` and `dev`. With `expects_all`, any GPU that cannot be opened is a problem.
+pub fn discover(root: &Path, hostname: &str, visibility: &Visibility, expects_all: bool) -> Found {
     let kfd = root.join("sys/class/kfd/kfd");
     let mut all: Vec<Node> = entries(kfd.join("topology/nodes")).filter_map(Node::read).collect();
     all.sort_by_key(|node| node.number);
     // ROCr numbers only the GPUs that it can open, which in a container or a job is not all of them.
-    let usable: Vec<&Node> = all.iter().filter(|node| node.can_be_opened(root)).collect();
-    if usable.is_empty() && !all.is_empty() {
-        tracing::warn!("no AMD GPU can be opened: is this user in the `render` group?");
-    }
+    let (usable, mut problems) = openable(root, &all, expects_all);
     let uuids: Vec<String> = usable.iter().map(|node| node.uuid()).collect();
 
     let describe = |index: usize| {
@@ -59,7 +64,39 @@ pub fn discover(root: &Path, hostname: &str, visibility: &Visibility) -> Vec<Dev
             probe: Arc::new(Sensors::new(folder, kfd.join("proc"), gpu_ids)),
         }
     };
-    visibility.amd(&uuids).into_iter().map(describe).collect()
+    let devices: Vec<_> = visibility.amd(&uuids).into_iter().map(describe).collect();
+    if devices.is_empty() && !usable.is_empty() {
+        problems.push(format!("{} every AMD GPU", visibility.what_hides()));
+    }
+    Found { devices, problems }
+}
+
+/// The GPUs that this process can open, and what is wrong with the others.
+fn openable<'a>(root: &Path, all: &'a [Node], expects_all: bool) -> (Vec<&'a Node>, Vec<String>) {
+    let (mut usable, mut errors, mut problems) = (Vec::new(), Vec::new(), Vec::new());
+    for node in all {
+        match node.open(root) {
+            Ok(_) => usable.push(node),
+            Err(error) => errors.push(format!("/dev/dri/{}: {error}", node.render_node())),
+        }
+    }
+    if !errors.is_empty() && (expects_all || usable.is_empty()) {
+        let share = format!("{} of {}", errors.len(), all.len());
+        problems.push(format!("{share} AMD GPUs cannot be opened ({}): {ACCESS_HINT}", errors[0]));
+    }
+    if usable.is_empty() {
+        return (usable, problems);
+    }
+    // Opening the compute device would make the agent one of the driver's processes.
+    match access(&root.join("dev/kfd"), AccessFlags::R_OK | AccessFlags::W_OK) {
+        Ok(()) => {}
+        Err(Errno::ENOENT) => problems.push("/dev/kfd is missing, and HIP needs it".into()),
+        Err(error) => {
+            problems.push(format!("/dev/kfd cannot be opened ({}): {ACCESS_HINT}", error.desc()));
+            usable.clear();
+        }
+    }
+    (usable, problems)
 }
 
 impl Node {
@@ -86,9 +123,9 @@ impl Node {
         format!("renderD{}", self.get("drm_render_minor"))
     }
 
-    fn can_be_opened(&self, root: &Path) -> bool {
+    fn open(&self, root: &Path) -> io::Result<fs::File> {
         let path = root.join("dev/dri").join(self.render_node());
-        fs::File::options().read(true).write(true).open(path).is_ok()
+        fs::File::options().read(true).write(true).open(path)
     }
 
     fn uuid(&self) -> String {

@@ -35,18 +35,25 @@ pub enum Pin {
     Software,
 }
 
+/// What a search for GPUs found.
+#[derive(Default)]
+struct Found {
+    devices: Vec<Device>,
+    /// Why GPUs that the node has cannot be used.
+    problems: Vec<String>,
+}
+
 /// The GPUs that this process may use, or one software device if there is none or it is asked for.
-pub fn discover(agent: &str, options: &Options) -> anyhow::Result<Vec<Device>> {
-    let mut devices = Vec::new();
-    if !options.software && options.archs != ["software"] {
-        let visibility = Visibility::from_environment();
-        devices = amd::discover(&options.system_root, &hostname(), &visibility);
-        let is_real = options.system_root == Path::new("/");
-        match if is_real { nvidia::discover(&visibility) } else { Ok(Vec::new()) } {
-            Ok(found) => devices.extend(found),
-            Err(error) if devices.is_empty() => return Err(error),
-            Err(error) => tracing::warn!("{error:#}"),
-        }
+/// With them comes the reason that there is no GPU, or that some are missing; empty if all is well.
+pub fn discover(agent: &str, options: &Options) -> anyhow::Result<(Vec<Device>, String)> {
+    let wants_software = options.software || options.archs == ["software"];
+    let Found { mut devices, problems } =
+        if wants_software { Found::default() } else { gpus(options)? };
+    let problem = problems.join("; ");
+    if !problem.is_empty() {
+        let consequence =
+            if devices.is_empty() { "no GPU is offered" } else { "a GPU may be unusable" };
+        tracing::warn!("{consequence}: {problem}");
     }
     if devices.is_empty() {
         devices.push(Device::software(agent));
@@ -57,7 +64,29 @@ pub fn discover(agent: &str, options: &Options) -> anyhow::Result<Vec<Device>> {
     devices.retain(|device| options.archs.is_empty() || is_wanted(&device.info.arch));
     let (wanted, found) = (options.archs.join(" or "), Vec::from_iter(found).join(", "));
     anyhow::ensure!(!devices.is_empty(), "no {wanted} device is visible here, only {found}");
-    Ok(devices)
+    Ok((devices, problem))
+}
+
+fn gpus(options: &Options) -> anyhow::Result<Found> {
+    let (root, visibility) = (&options.system_root, Visibility::from_environment());
+    // A Slurm job is kept from the GPUs that it was not given.
+    let expects_all = options.slurm_job.is_none();
+    let mut found = amd::discover(root, &hostname(), &visibility, expects_all);
+    if root == Path::new("/") {
+        match nvidia::discover(&visibility, expects_all) {
+            Ok(nvidia) => {
+                found.devices.extend(nvidia.devices);
+                found.problems.extend(nvidia.problems);
+            }
+            Err(error) if found.devices.is_empty() => return Err(error),
+            Err(error) => found.problems.push(format!("{error:#}")),
+        }
+    }
+    if found.devices.is_empty() && found.problems.is_empty() {
+        let problem = "neither the amdgpu driver nor NVIDIA's shows a GPU";
+        found.problems.push(format!("{problem} (give --software if that is intended)"));
+    }
+    Ok(found)
 }
 
 pub fn hostname() -> String {

@@ -1,11 +1,13 @@
 //! NVIDIA GPUs and their sensors, from NVML. Only its queries are called.
 
-use std::sync::{
-    Arc,
-    atomic::{AtomicBool, AtomicU64, Ordering::Relaxed},
+use std::{
+    path::Path,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, AtomicU64, Ordering::Relaxed},
+    },
 };
 
-use anyhow::Context;
 use nvml_wrapper::{
     Nvml,
     bitmasks::device::ThrottleReasons,
@@ -13,7 +15,7 @@ use nvml_wrapper::{
     error::NvmlError,
 };
 
-use super::{Device, Pin, Visibility};
+use super::{Device, Found, Pin, Visibility};
 use crate::health::{Probe, Reading};
 
 /// The reasons for a low clock that are neither idleness nor an operator's setting.
@@ -27,36 +29,55 @@ const SLOWED: f64 = 0.98;
 /// Less than any CUDA context takes.
 const CONTEXT_BYTES: u64 = 64 << 20;
 
-pub fn discover(visibility: &Visibility) -> anyhow::Result<Vec<Device>> {
-    let nvml = match Nvml::init() {
-        Ok(nvml) => Arc::new(nvml),
+/// With `expects_all`, a GPU that this process may not open is a problem. An error means that
+/// `visibility` is ambiguous.
+pub fn discover(visibility: &Visibility, expects_all: bool) -> anyhow::Result<Found> {
+    let open = || {
+        let nvml = Arc::new(Nvml::init()?);
+        Ok((format!("nvidia {}", nvml.sys_driver_version()?), nvml.device_count()?, nvml))
+    };
+    let (driver, count, nvml) = match open() {
+        Ok(opened) => opened,
         Err(
             NvmlError::LibloadingError(_) | NvmlError::LibraryNotFound | NvmlError::DriverNotLoaded,
-        ) => return Ok(Vec::new()),
-        Err(error) => return Err(error).context("the NVIDIA driver is installed but unusable"),
+        ) if !Path::new("/dev/nvidiactl").exists() => {
+            return Ok(Found::default());
+        }
+        Err(error) => {
+            let problem = format!("the NVIDIA driver is installed, but NVML fails: {error}");
+            return Ok(Found { devices: Vec::new(), problems: vec![problem] });
+        }
     };
-    let driver = format!("nvidia {}", nvml.sys_driver_version()?);
-    let mut found = Vec::new();
-    for index in 0..nvml.device_count()? {
+    let (mut found, mut problems, mut forbidden) = (Vec::new(), Vec::new(), 0);
+    for index in 0..count {
         match describe(&nvml, index, &driver) {
             Ok(device) => found.push(device),
             // A job's control group hides it, and CUDA does not number it either.
-            Err(NvmlError::NoPermission) => {}
-            Err(error) => tracing::warn!("NVIDIA GPU {index} cannot be used: {error}"),
+            Err(NvmlError::NoPermission) => forbidden += 1,
+            Err(error) => problems.push(format!("NVIDIA GPU {index} cannot be used: {error}")),
         }
+    }
+    if forbidden > 0 && (expects_all || found.is_empty()) {
+        problems.push(format!("the agent may not open {forbidden} of {count} NVIDIA GPUs"));
     }
     let uuids: Vec<String> = found.iter().map(|device| device.info.id.clone()).collect();
     let all_alike = found.iter().all(|device| device.info.model == found[0].info.model);
     let visible = visibility.nvidia(&uuids, all_alike)?;
+    if visible.is_empty() && !found.is_empty() {
+        problems.push(format!("{} every NVIDIA GPU", visibility.what_hides()));
+    }
     let mut offered = Vec::new();
     for (at, device) in found.into_iter().enumerate() {
+        if !visible.contains(&at) {
+            continue;
+        }
         if device.info.partition == "MIG" {
-            tracing::warn!("{} is in MIG mode, which is not supported", device.info.id);
-        } else if visible.contains(&at) {
+            problems.push(format!("{} is in MIG mode, which is not supported", device.info.id));
+        } else {
             offered.push(device);
         }
     }
-    Ok(offered)
+    Ok(Found { devices: offered, problems })
 }
 
 fn describe(nvml: &Arc<Nvml>, index: u32, driver: &str) -> Result<Device, NvmlError> {

@@ -43,7 +43,7 @@ impl Tree {
     }
 
     fn devices(&self) -> Vec<Device> {
-        amd::discover(self.0.path(), "host", &Visibility::default())
+        amd::discover(self.0.path(), "host", &Visibility::default(), true).devices
     }
 
     /// A node with the topology in `nodes`, all of whose GPUs can be opened.
@@ -93,6 +93,35 @@ fn partitions_share_a_package_and_hidden_ones_are_not_numbered() {
             assert_eq!(*pin, Pin::Hip(index.to_string()));
         }
     }
+}
+
+#[test]
+fn gpus_that_cannot_be_used_are_named_with_the_cause() {
+    let tree = Tree::new();
+    let problem = |options: &Options| discover("agent", options).unwrap().1;
+    let mut options = Options::new(String::new(), PathBuf::new());
+    options.system_root = tree.0.path().into();
+    assert!(problem(&options).starts_with("neither the amdgpu driver"));
+    options.software = true;
+    assert_eq!(problem(&options), "");
+
+    let problems = |visibility: &Visibility, expects_all| {
+        amd::discover(tree.0.path(), "host", visibility, expects_all).problems.join("; ")
+    };
+    let all = Visibility::default();
+    tree.add_gpu(1, 0x500, 7);
+    tree.add_gpu(2, 0x600, 8);
+    assert!(problems(&all, true).starts_with("/dev/kfd is missing"));
+    tree.write("dev/kfd", "");
+    assert_eq!(problems(&all, true), "");
+    let none = Visibility { rocr: Some("5".into()), ..Default::default() };
+    assert_eq!(problems(&none, true), "`ROCR_VISIBLE_DEVICES=5` hides every AMD GPU");
+    fs::remove_file(tree.place("dev/dri/renderD129")).unwrap();
+    let one_missing = "1 of 2 AMD GPUs cannot be opened (/dev/dri/renderD129: No such file";
+    assert!(problems(&all, true).starts_with(one_missing));
+    assert_eq!(problems(&all, false), "", "a job is not given every GPU");
+    fs::remove_file(tree.place("dev/dri/renderD128")).unwrap();
+    assert!(problems(&all, false).starts_with("2 of 2 AMD GPUs"));
 }
 
 #[test]
@@ -188,7 +217,9 @@ fn real_instinct_nodes_are_discovered() {
     assert_eq!(Vec::from_iter(packages.map(<[_]>::len)), [8, 8, 8, 8, 8, 8, 8, 7]);
 
     let job = Visibility { rocr: Some("9".into()), cuda: Some("9".into()), ..Default::default() };
-    let [only] = &amd::discover(tree.0.path(), "host", &job)[..] else { panic!("not one device") };
+    let [only] = &amd::discover(tree.0.path(), "host", &job, true).devices[..] else {
+        panic!("not one device")
+    };
     assert_eq!(only.info.id, format!("amd-{:016x}-p1", 2472748907779728154u64));
     assert_eq!(only.pin, Pin::Hip("9".into()));
 }

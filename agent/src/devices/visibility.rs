@@ -27,6 +27,14 @@ impl Visibility {
         }
     }
 
+    /// Begins a message, as in "`CUDA_VISIBLE_DEVICES=9` hides".
+    pub fn what_hides(&self) -> String {
+        let lists = [(ROCR, &self.rocr), (HIP, &self.hip), (CUDA, &self.cuda)];
+        let set =
+            lists.iter().filter_map(|(name, list)| Some(format!("{name}={}", list.as_ref()?)));
+        format!("`{}` hides", set.collect::<Vec<_>>().join(" "))
+    }
+
     /// The positions of the visible AMD GPUs. ROCr filters first, and HIP filters what is left.
     pub fn amd(&self, uuids: &[String]) -> Vec<usize> {
         let first = select(self.rocr.as_deref(), uuids);

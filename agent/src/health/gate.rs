@@ -36,12 +36,12 @@ impl Gate {
         let mut stayed_idle = None;
         while !stop.is_cancelled() {
             let reading = probe.read();
-            let Some(obstacle) = self.obstacle(&reading, policy) else { return };
+            let Some(reason) = self.reason_to_wait(&reading, policy) else { return };
             if let Some(load) = self.foreign_load(&reading) {
                 stayed_idle = Some(stayed_idle.unwrap_or(true) && load <= IDLE_PERCENT);
             }
             if started.elapsed() >= policy.wait {
-                tracing::warn!("measuring although {obstacle}");
+                tracing::warn!("measuring although {reason}");
                 if stayed_idle == Some(true) {
                     self.residents = reading.users.unwrap_or_default();
                 }
@@ -49,7 +49,7 @@ impl Gate {
                 return;
             }
             if !std::mem::replace(&mut announced, true) {
-                tracing::info!("waiting because {obstacle}");
+                tracing::info!("waiting because {reason}");
             }
             thread::sleep(POLL);
         }
@@ -70,7 +70,7 @@ impl Gate {
         reading.busy_percent.filter(|_| !is_ours)
     }
 
-    fn obstacle(&mut self, reading: &Reading, policy: &HealthPolicy) -> Option<String> {
+    fn reason_to_wait(&mut self, reading: &Reading, policy: &HealthPolicy) -> Option<String> {
         let users = reading.users.unwrap_or(self.residents);
         let load = self.foreign_load(reading).unwrap_or_default();
         self.residents = if load < FOREIGN_LOAD_PERCENT { self.residents.min(users) } else { 0 };

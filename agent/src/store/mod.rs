@@ -18,11 +18,11 @@ use std::{
     io::{self, Write},
     os::unix::fs::PermissionsExt,
     path::{Path, PathBuf},
-    thread,
     time::Duration,
 };
 
 use anyhow::{Context, bail};
+use backon::{BlockingRetryable, ConstantBuilder};
 use sha2::{Digest, Sha256};
 use tempfile::{NamedTempFile, TempDir};
 use walkdir::WalkDir;
@@ -85,14 +85,15 @@ impl Store {
 fn lock(data: &Path) -> anyhow::Result<File> {
     let file = File::create(data.join("lock"))?;
     // An agent that was just killed may take a moment to let go.
-    for _ in 0..40 {
-        match file.try_lock() {
-            Ok(()) => return Ok(file),
-            Err(TryLockError::WouldBlock) => thread::sleep(Duration::from_millis(50)),
-            Err(TryLockError::Error(error)) => return Err(error.into()),
-        }
+    let locked = (|| file.try_lock())
+        .retry(ConstantBuilder::new().with_delay(Duration::from_millis(50)).with_max_times(40))
+        .when(|error| matches!(error, TryLockError::WouldBlock))
+        .call();
+    match locked {
+        Ok(()) => Ok(file),
+        Err(TryLockError::WouldBlock) => bail!("another agent is using it"),
+        Err(TryLockError::Error(error)) => Err(error.into()),
     }
-    bail!("another agent is using it")
 }
 
 fn id(data: &Path) -> anyhow::Result<String> {

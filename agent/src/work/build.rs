@@ -1,9 +1,7 @@
 //! From a commit to an uploaded artifact and its cases.
 
 use std::{
-    collections::HashMap,
-    fs::{self, File},
-    io,
+    fs, io,
     os::unix::process::ExitStatusExt,
     path::Path,
     thread,
@@ -12,25 +10,32 @@ use std::{
 
 use anyhow::{Context, anyhow};
 use nix::sys::signal::Signal;
-use primfleet_proto::{Build, BuildFailed, Built, ListedCase, runner::ARCH_VARIABLE};
-use primfleet_suites::HarnessError;
+use primfleet_proto::{Build, BuildFailed, Built, runner::ARCH_VARIABLE};
 use serde::{Deserialize, Serialize};
 
-use super::{Job, Setback, checkout::Checkout, invocation, outputs::Outputs, time_limit};
+use super::{
+    Job, WorkError,
+    checkout::Checkout,
+    invocation,
+    outputs::{self, Outputs},
+    time_limit,
+};
 use crate::{
+    environment::Environment,
     process::{self, End},
-    store::{self, Artifact, archive},
+    store::{self, archive},
 };
 
-/// A suite that builds from nothing within this has every failure confirmed that way.
+/// If a suite builds from an empty tree within this, a failed incremental build is always tried again
+/// from one.
 const QUICK_BUILD: Duration = Duration::from_secs(60);
-/// The least time that a binary is given to list its cases.
-const LISTING_LIMIT: Duration = Duration::from_secs(60);
 /// A job's processes are all signalled at about one moment, the agent among them.
 const SIGNAL_SKEW: Duration = Duration::from_millis(500);
+/// The statuses with which a shell exits if it cannot run, or cannot find, a command.
+const NO_SUCH_COMMAND: [i32; 2] = [126, 127];
 const STAMP: &str = "stamp.v1.json";
 
-/// How a tree's leftovers came to be.
+/// How the untracked files in a build tree were made.
 #[derive(Default, Serialize, Deserialize)]
 struct Stamp {
     /// The toolchain, the build command and the sparse folders. Under others, nothing is reused.
@@ -52,13 +57,13 @@ struct Attempt<'a> {
 }
 
 impl Job<'_> {
-    pub(super) fn build(&self, lease: u64, build: &Build) -> Result<Built, Setback> {
+    pub(super) fn build(&self, build: &Build) -> Result<Built, WorkError> {
         let (store, link) = (&self.node.store, &self.node.link);
         tracing::info!(suite = self.recipe.suite, commit = build.commit, "building");
         self.check_toolchain()?;
         let scratch = store.scratch()?;
         let (source, packed) = (scratch.path().join("source"), scratch.path().join("artifact"));
-        link.fetch_source(lease, &source, self.stop)?;
+        link.fetch_source(self.lease, &source, self.stop)?;
 
         let name = store::file_name(&format!("{} {}", self.recipe.suite, self.device.info.arch));
         let entry = store.builds.entry(&name).context("cannot use the build cache")?;
@@ -75,77 +80,38 @@ impl Job<'_> {
         let outputs = attempt.build();
         store.builds.trim().context("cannot trim the build cache")?;
         self.check_toolchain()?;
-        let outputs = outputs?;
+        let mut warnings = outputs::absent_folders(&attempt.tree.root, &self.recipe.sparse);
+        let outputs = outputs.map_err(|error| with_warnings(error, &warnings))?;
+        warnings.extend(outputs.explain_unmatched(&attempt.tree.root));
         archive::pack(&attempt.tree.root, &outputs.all, &packed)
             .context("cannot pack the artifact")?;
         drop(attempt);
 
         // Listing from the unpacked artifact proves that it holds all that its binaries need.
         let hash = archive::hash(&packed)?;
-        let artifact = store.artifacts.get(&hash, || Ok::<_, Setback>(packed.clone()))?;
-        let mut cases = Vec::new();
-        for binary in &outputs.binaries {
-            let binary = binary.to_string_lossy();
-            cases.extend(self.list(&artifact, &binary, false)?);
-            if build.grid {
-                let grid = self.list(&artifact, &binary, true)?;
-                cases.extend(grid.into_iter().filter(|case| case.candidate.is_some()));
-            }
-        }
-        check_distinct(&cases)?;
+        let artifact = store.artifacts.get(&hash, || Ok::<_, WorkError>(packed.clone()))?;
+        let cases = self.list_all(&artifact, &outputs.binaries, build.grid, &mut warnings);
+        let cases = cases.map_err(|error| with_warnings(error, &warnings))?;
         link.upload(&hash, &packed, self.stop)?;
-        Ok(Built { artifact: hash, cases, ..Default::default() })
+        let environment = Environment::of_agent().digests();
+        Ok(Built { artifact: hash, cases, environment, warnings, builder: String::new() })
     }
 
     /// The coordinator files a build under the toolchain that it has been told of.
-    fn check_toolchain(&self) -> Result<(), Setback> {
-        if self.node.refresh_toolchain(self.stop)? { Err(Setback::HandBack) } else { Ok(()) }
+    fn check_toolchain(&self) -> Result<(), WorkError> {
+        if self.node.refresh_toolchain(self.stop)? { Err(WorkError::HandBack) } else { Ok(()) }
     }
 
-    fn list(
+    /// How a process ended, as in "exited with status 1". An error if that was not the commit's doing.
+    pub(super) fn explain_failure(
         &self,
-        artifact: &Artifact,
-        binary: &str,
-        grid: bool,
-    ) -> Result<Vec<ListedCase>, Setback> {
-        let unlisted =
-            |why: String, log| failed(format!("`{binary}` cannot list its cases: {why}"), log);
-        let unreadable = |error, log| match error {
-            HarnessError::Scratch(_) => Setback::Node(anyhow!(error)),
-            _ => unlisted(error.to_string(), log),
-        };
-        let scratch = self.node.store.scratch()?;
-        let listing = self.binary(binary).list(scratch.path(), grid);
-        let listing = listing.map_err(|error| unreadable(error, String::new()))?;
-        let mut command = artifact.command(binary, self.device)?;
-        command.args(&listing.args);
-
-        let limit = time_limit(self.recipe.case_timeout_ms).max(LISTING_LIMIT);
-        let started = Instant::now();
-        let within_limits = |_| {
-            let bytes = listing.stdout.metadata().map_or(0, |file| file.len());
-            started.elapsed() < limit && bytes <= invocation::OUTPUT_BYTES
-        };
-        let stdout = Some(File::create(&listing.stdout)?);
-        let ended = match process::supervise(command, stdout, self.stop, within_limits) {
-            Err(error) if is_not_a_program(&error) => {
-                Err(unlisted(error.to_string(), String::new()))?
-            }
-            other => other?,
-        };
-        let log = invocation::whole_log(&listing.stdout, &ended.log);
-        if !ended.succeeded() {
-            let why = self.explain_failure(ended.end, limit, &log)?;
-            return Err(unlisted(format!("it {why}"), log));
-        }
-        listing.read().map_err(|error| unreadable(error, log))
-    }
-
-    /// What befell a process, unless that was not the commit's doing.
-    fn explain_failure(&self, end: End, limit: Duration, log: &str) -> Result<String, Setback> {
+        end: End,
+        limit: Duration,
+        log: &str,
+    ) -> Result<String, WorkError> {
         self.check_disk(log)?;
         match end {
-            End::Stopped => Err(Setback::HandBack),
+            End::Stopped => Err(WorkError::HandBack),
             End::Overran => Ok(format!("did not finish in {}", humantime::format_duration(limit))),
             End::Exited(status) => {
                 // A shell reports its child's signal as 128 plus the number.
@@ -163,7 +129,7 @@ impl Job<'_> {
 }
 
 impl Attempt<'_> {
-    fn build(&mut self) -> Result<Outputs, Setback> {
+    fn build(&mut self) -> Result<Outputs, WorkError> {
         let recipe = self.job.recipe;
         let toolchain = self.job.node.toolchain.borrow().clone();
         let settings = (toolchain, recipe.build.clone(), recipe.sparse.clone());
@@ -180,21 +146,21 @@ impl Attempt<'_> {
         let started = Instant::now();
         let log = self.run_command()?;
         let outputs = self.outputs()?;
-        outputs.check(&self.tree.root, recipe).map_err(|reason| failed(reason, log))?;
+        outputs.check(&self.tree.root).map_err(|reason| WorkError::misconfigured(reason, log))?;
         self.stamp.from_nothing = Some(started.elapsed());
         self.save_stamp()?;
         Ok(outputs)
     }
 
     /// `None` if it fails in a way that the leftovers, rather than the commit, may have caused.
-    fn build_on_leftovers(&mut self) -> Result<Option<Outputs>, Setback> {
+    fn build_on_leftovers(&mut self) -> Result<Option<Outputs>, WorkError> {
         let switched = self.tree.tracked().and_then(|before| {
             self.tree.switch(self.source, self.commit, &self.job.recipe.sparse)?;
             Ok((before, self.tree.tracked()?))
         });
         let (tracked_before, tracked) = match switched {
             Ok(tracked) => tracked,
-            Err(_) if self.job.stop.is_cancelled() => return Err(Setback::HandBack),
+            Err(_) if self.job.stop.is_cancelled() => return Err(WorkError::HandBack),
             Err(error) => {
                 tracing::warn!("starting from an empty tree: {error:#}");
                 return Ok(None);
@@ -219,12 +185,12 @@ impl Attempt<'_> {
             || self.stamp.from_nothing.is_none_or(|time| time < QUICK_BUILD);
         match self.run_command() {
             // A build that ran out of time would only do so again.
-            Err(Setback::Commit(_)) if doubtful && !self.stamp.interrupted => {}
-            Err(setback) => return Err(setback),
+            Err(WorkError::Build(_)) if doubtful && !self.stamp.interrupted => {}
+            Err(error) => return Err(error),
             Ok(_) => {
                 let outputs = self.outputs()?;
                 let is_whole = outputs.unmatched.is_subset(&stale.unmatched);
-                if is_whole && outputs.check(&root, self.job.recipe).is_ok() {
+                if is_whole && outputs.check(&root).is_ok() {
                     return Ok(Some(outputs));
                 }
             }
@@ -234,7 +200,7 @@ impl Attempt<'_> {
     }
 
     /// Returns the end of the command's output.
-    fn run_command(&mut self) -> Result<String, Setback> {
+    fn run_command(&mut self) -> Result<String, WorkError> {
         let Job { recipe, device, stop, .. } = self.job;
         self.stamp.interrupted = true;
         self.save_stamp()?;
@@ -243,21 +209,33 @@ impl Attempt<'_> {
         // Inherited, it would send cargo's output away from the checkout.
         command.env_remove("CARGO_TARGET_DIR");
         let limit = time_limit(recipe.build_timeout_ms);
-        let ended = process::run(command, None, limit, stop).context("cannot run the build")?;
+        let started = Instant::now();
+        let ended = process::supervise(command, None, stop, |running| {
+            if let Some(line) = running.last_line() {
+                self.job.node.build_output().insert(self.job.lease, line);
+            }
+            limit.checked_sub(started.elapsed())
+        });
+        let ended = ended.context("cannot run the build")?;
         let failure =
             (!ended.succeeded()).then(|| self.job.explain_failure(ended.end, limit, &ended.log));
         let failure = failure.transpose()?;
         self.stamp.interrupted = ended.end == End::Overran || stop.is_cancelled();
         self.save_stamp()?;
-        match failure {
-            Some(why) => Err(failed(format!("the build command {why}"), ended.log)),
-            None => Ok(ended.log),
+        let Some(why) = failure else { return Ok(ended.log) };
+        let mut reason = format!("the build command {why}");
+        let configuration = matches!(ended.end, End::Exited(status)
+            if status.code().is_some_and(|code| NO_SUCH_COMMAND.contains(&code)));
+        if configuration {
+            let said = ended.log.lines().rfind(|line| !line.trim().is_empty()).unwrap_or_default();
+            reason += &format!(", so `build` needs a program that cannot be run here: {said:.300}");
         }
+        Err(WorkError::Build(BuildFailed { reason, log: ended.log, configuration }))
     }
 
-    fn outputs(&self) -> Result<Outputs, Setback> {
+    fn outputs(&self) -> Result<Outputs, WorkError> {
         Outputs::find(&self.tree.root, self.job.recipe)
-            .map_err(|reason| failed(reason, String::new()))
+            .map_err(|reason| WorkError::misconfigured(reason, String::new()))
     }
 
     fn save_stamp(&self) -> io::Result<()> {
@@ -265,26 +243,16 @@ impl Attempt<'_> {
     }
 }
 
-fn failed(reason: String, log: String) -> Setback {
-    Setback::Commit(BuildFailed { reason, log, configuration: false })
+/// A folder or a glob that is not there may be why a build failed.
+fn with_warnings(error: WorkError, warnings: &[String]) -> WorkError {
+    match error {
+        WorkError::Build(BuildFailed { reason, log, .. }) if !warnings.is_empty() => {
+            WorkError::misconfigured(format!("{reason}; {}", warnings.join("; ")), log)
+        }
+        other => other,
+    }
 }
 
 fn already_gone(error: io::Error) -> io::Result<()> {
     if error.kind() == io::ErrorKind::NotFound { Ok(()) } else { Err(error) }
-}
-
-/// Not found, here, is a script's missing interpreter.
-fn is_not_a_program(error: &io::Error) -> bool {
-    matches!(error.raw_os_error(), Some(libc::ENOEXEC | libc::ENOENT))
-}
-
-fn check_distinct(cases: &[ListedCase]) -> Result<(), Setback> {
-    let mut owners = HashMap::new();
-    for ListedCase { case, binary, .. } in cases {
-        if let Some(other) = owners.insert(case, binary) {
-            let reason = format!("`{other}` and `{binary}` both have a case called `{case}`");
-            return Err(failed(reason, String::new()));
-        }
-    }
-    Ok(())
 }

@@ -1,28 +1,73 @@
 //! One process of one artifact, with its time limit and its sensors.
 
 use std::{
+    collections::HashMap,
     fs::File,
     io::{self, Read, Seek, SeekFrom},
     os::unix::process::ExitStatusExt,
     path::Path,
     process::ExitStatus,
-    time::{Duration, Instant, SystemTime},
+    time::{Instant, SystemTime},
 };
 
 use anyhow::Context;
 use nix::sys::signal::Signal;
 use primfleet_proto::{CaseResult, Invocation, ListedCase, Status, limits::LOG_BYTES};
-use primfleet_suites::{HarnessError, Inputs, Launch};
+use primfleet_suites::{HarnessError, Inputs, cause_of_death};
 
-use super::{Job, Setback, search::Attempted, time_limit};
+use super::{
+    Job, WorkError,
+    hang::{CaseTime, HangLimit, in_milliseconds},
+    timer::{Allowance, CaseTimer, OUTPUT_BYTES, Overrun},
+};
 use crate::{
     health::Watch,
     process::{self, End},
     store::Artifact,
 };
 
-/// A process that writes more than this is killed, before it fills the disk.
-pub const OUTPUT_BYTES: u64 = 1 << 30;
+/// What came of one process.
+#[derive(Default)]
+pub struct Attempted {
+    /// The cases that it was to run, in its order.
+    pub cases: Vec<String>,
+    /// With results for those that it finished.
+    pub invocation: Invocation,
+    /// `None` if it finished its cases and ended well, or was stopped at the shard's limit.
+    pub death: Option<Death>,
+    pub times: HashMap<String, CaseTime>,
+}
+
+/// How a process ended badly.
+#[derive(Clone, Debug)]
+pub struct Death {
+    pub status: Status,
+    /// Such as "the process was killed by SIGSEGV".
+    pub event: String,
+    /// The error that it printed, or which time limit applied.
+    pub detail: Option<String>,
+}
+
+impl Death {
+    /// `when` continues the event, as " after its last result" does.
+    pub fn blame(&self, case: &str, when: &str) -> CaseResult {
+        let message = match &self.detail {
+            Some(detail) => format!("{}{when}: {detail}", self.event),
+            None => format!("{}{when}", self.event),
+        };
+        CaseResult { case: case.into(), status: self.status.into(), message, ..Default::default() }
+    }
+
+    fn failed(event: String) -> Self {
+        Death { status: Status::Failed, event, detail: None }
+    }
+
+    fn hung(limit: HangLimit, at_exit: bool) -> Self {
+        let what = if at_exit { "the process did not exit" } else { "did not finish" };
+        let event = format!("{what} in {}", in_milliseconds(limit.duration));
+        Death { status: Status::Hung, event, detail: Some(limit.explain()) }
+    }
+}
 
 impl Job<'_> {
     /// Runs as many of `cases`, which share a binary, as one process can take.
@@ -31,65 +76,75 @@ impl Job<'_> {
         artifact: &Artifact,
         cases: &[ListedCase],
         inputs: Inputs,
-    ) -> Result<Attempted, Setback> {
+        limit_of: &dyn Fn(&str) -> HangLimit,
+        allowance: Option<Allowance>,
+    ) -> Result<Attempted, WorkError> {
         let binary = &cases[0].binary;
         let scratch = self.node.store.scratch()?;
         let launch = match self.binary(binary).run(cases, inputs, scratch.path()) {
             Ok(launch) => launch,
             Err(HarnessError::Scratch(error)) => return Err(error.into()),
             Err(error) => {
-                let blame = (Status::Failed, error.to_string());
-                let cases = cases.iter().map(|listed| listed.case.clone()).collect();
-                let invocation = Invocation { started_unix_ms: unix_ms(), ..Default::default() };
-                return Ok(Attempted { cases, invocation, blame });
+                return Ok(Attempted {
+                    cases: cases.iter().map(|listed| listed.case.clone()).collect(),
+                    invocation: Invocation { started_unix_ms: unix_ms(), ..Default::default() },
+                    death: Some(Death::failed(error.to_string())),
+                    times: HashMap::new(),
+                });
             }
         };
         let mut command = artifact.command(binary, self.device)?;
         command.args(&launch.args);
         let stdout = File::create(&launch.stdout).context("cannot make a scratch file")?;
 
-        let limit = time_limit(self.recipe.case_timeout_ms);
         let mut watch = Watch::begin(&*self.device.probe);
         let (started_unix_ms, started) = (unix_ms(), Instant::now());
-        let mut timer = CaseTimer::new(&launch, limit);
-        let ended = process::supervise(command, Some(stdout), self.stop, |group| {
-            watch.tick(group);
-            timer.is_running()
+        let mut timer = CaseTimer::new(&launch, limit_of, allowance);
+        let mut overrun = None;
+        let ended = process::supervise(command, Some(stdout), self.stop, |running| {
+            watch.tick(running.group);
+            timer.check(Instant::now()).inspect_err(|why| overrun = Some(*why)).ok()
         });
         let ended = ended.with_context(|| format!("cannot run `{binary}`"))?;
         let duration_ms = started.elapsed().as_millis() as u64;
         let sensors = Some(watch.end());
 
         let progress = launch.read().context("cannot read the results")?;
-        let blame = match ended.end {
-            End::Stopped => return Err(Setback::HandBack),
-            End::Overran if launch.bytes_written() > OUTPUT_BYTES => {
-                (Status::Failed, format!("wrote more than {} GiB", OUTPUT_BYTES >> 30))
-            }
-            End::Overran => {
-                (Status::Hung, format!("did not finish in {}", humantime::format_duration(limit)))
-            }
-            End::Exited(status) if !status.success() => {
-                let said = ended.log.lines().rfind(|line| !line.trim().is_empty());
-                let said = said.map(|line| format!(": {line:.300}")).unwrap_or_default();
-                (Status::Crashed, format!("the process {}{said}", describe(status)))
-            }
-            End::Exited(_) => {
-                let silent = || "the process ended without a result for this case".into();
-                (Status::Failed, progress.damage.unwrap_or_else(silent))
-            }
-        };
         let results = progress.results;
-        let is_broken = |result: &CaseResult| result.status().is_broken();
-        let mut log = String::new();
-        if !ended.succeeded() || results.len() < launch.cases.len() || results.iter().any(is_broken)
-        {
-            if self.stop.is_cancelled() {
-                return Err(Setback::HandBack);
+        let has_finished = results.len() == launch.cases.len();
+        let has_failures = results.iter().any(|result| result.status().is_broken());
+        let stdout = end_of_file(&launch.stdout);
+        let death = match (ended.end, overrun) {
+            (End::Stopped, _) => return Err(WorkError::HandBack),
+            (End::Overran, Some(Overrun::Output)) => {
+                Some(Death::failed(format!("wrote more than {} GiB", OUTPUT_BYTES >> 30)))
             }
-            log = whole_log(&launch.stdout, &ended.log);
+            // A case that ended just as it was being killed did not hang.
+            (End::Overran, Some(Overrun::Hang(limit))) if results.len() <= timer.finished() => {
+                Some(Death::hung(limit, has_finished))
+            }
+            (End::Overran, _) => None,
+            (End::Exited(status), _) if has_finished && is_expected(status, has_failures) => None,
+            (End::Exited(status), _) if status.success() => {
+                let silent = || "the process ended without a result for this case".into();
+                let death = Death::failed(progress.damage.unwrap_or_else(silent));
+                Some(Death { detail: cause_of_death(&stdout, &ended.log), ..death })
+            }
+            (End::Exited(status), _) => Some(Death {
+                status: Status::Crashed,
+                event: format!("the process {}", describe(status)),
+                detail: cause_of_death(&stdout, &ended.log),
+            }),
+        };
+        let mut log = String::new();
+        if death.is_some() || has_failures {
+            if self.stop.is_cancelled() {
+                return Err(WorkError::HandBack);
+            }
+            log = whole_log(&stdout, &ended.log);
             self.check_disk(&ended.log)?;
         }
+        let times = timer.times(&results, matches!(ended.end, End::Exited(_)).then_some(ended.at));
         let invocation = Invocation {
             results,
             started_unix_ms,
@@ -98,40 +153,15 @@ impl Job<'_> {
             log,
             ..Default::default()
         };
-        Ok(Attempted { cases: launch.cases, invocation, blame })
+        Ok(Attempted { cases: launch.cases, invocation, death, times })
     }
 }
 
-/// Gives each case the time limit afresh. Results are parsed only when the time seems to be up, so
-/// that the agent stays off the processor while it measures.
-struct CaseTimer<'a> {
-    launch: &'a Launch,
-    limit: Duration,
-    deadline: Instant,
-    finished: usize,
-    bytes: u64,
-    last_written: Instant,
-}
-
-impl<'a> CaseTimer<'a> {
-    fn new(launch: &'a Launch, limit: Duration) -> Self {
-        let now = Instant::now();
-        CaseTimer { launch, limit, deadline: now + limit, finished: 0, bytes: 0, last_written: now }
-    }
-
-    fn is_running(&mut self) -> bool {
-        let (now, bytes) = (Instant::now(), self.launch.bytes_written());
-        if bytes != self.bytes {
-            (self.bytes, self.last_written) = (bytes, now);
-        }
-        if now >= self.deadline {
-            let finished = self.launch.read().map_or(0, |progress| progress.results.len());
-            if finished > self.finished {
-                (self.finished, self.deadline) = (finished, self.last_written + self.limit);
-            }
-        }
-        now < self.deadline && bytes <= OUTPUT_BYTES
-    }
+/// A binary may exit with an error because a case failed. A wrapper script reports its child's
+/// signal as 128 plus the number, and that is never expected.
+fn is_expected(status: ExitStatus, has_failures: bool) -> bool {
+    status.success()
+        || (has_failures && status.code().is_some_and(|code| !(129..160).contains(&code)))
 }
 
 /// Completes "the process ...".
@@ -143,16 +173,24 @@ pub fn describe(status: ExitStatus) -> String {
     }
 }
 
-/// The end of a process's standard output, which is in a file, and then its standard error.
-pub fn whole_log(stdout: &Path, stderr: &str) -> String {
+/// The last whole lines of a process's standard output.
+pub fn end_of_file(stdout: &Path) -> String {
     let read_end = || {
         let (mut file, mut bytes) = (File::open(stdout)?, Vec::new());
-        file.seek(SeekFrom::Start(file.metadata()?.len().saturating_sub(LOG_BYTES as u64 / 16)))?;
+        let start = file.metadata()?.len().saturating_sub(LOG_BYTES as u64 / 16);
+        file.seek(SeekFrom::Start(start))?;
         file.read_to_end(&mut bytes)?;
+        if start > 0 {
+            let cut_line = bytes.iter().position(|&byte| byte == b'\n').map_or(0, |at| at + 1);
+            bytes.drain(..cut_line);
+        }
         io::Result::Ok(bytes)
     };
-    let both = String::from_utf8_lossy(&read_end().unwrap_or_default()).into_owned() + stderr;
-    process::end_of(&both).to_owned()
+    String::from_utf8_lossy(&read_end().unwrap_or_default()).into_owned()
+}
+
+pub fn whole_log(stdout: &str, stderr: &str) -> String {
+    process::end_of(&format!("{stdout}{stderr}"), LOG_BYTES).to_owned()
 }
 
 fn unix_ms() -> u64 {

@@ -2,15 +2,22 @@
 
 mod build;
 mod checkout;
+mod hang;
 mod invocation;
+mod listing;
+mod message_size;
 mod outputs;
+mod redact;
+mod round;
 mod search;
 mod shard;
+mod sticky;
+mod timer;
 
 use std::{
-    collections::HashMap,
+    collections::{BTreeMap, HashMap},
     io,
-    sync::{Arc, Mutex, PoisonError, RwLock},
+    sync::{Arc, Mutex, MutexGuard, PoisonError, RwLock},
     time::{Duration, Instant},
 };
 
@@ -25,6 +32,7 @@ use prost::Message;
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
+use self::{hang::RecentTimes, redact::redact};
 use crate::{
     Options,
     devices::{self, Device},
@@ -36,27 +44,35 @@ use crate::{
 
 /// How often an idle agent looks for a new toolchain. It also looks before and after each build.
 const TOOLCHAIN_REVIEW: Duration = Duration::from_secs(60);
+const PROGRESS_CHARS: usize = 200;
 /// Stands in for a time limit that the recipe leaves out.
 const NO_LIMIT: Duration = Duration::from_secs(365 * 24 * 3600);
 
 /// Why a lease yields no artifact or measurement.
 #[derive(Debug)]
-pub enum Setback {
+pub enum WorkError {
     /// Nobody's fault.
     HandBack,
     Node(anyhow::Error),
-    Commit(BuildFailed),
+    Build(BuildFailed),
 }
 
-impl From<anyhow::Error> for Setback {
-    fn from(error: anyhow::Error) -> Self {
-        Setback::Node(error)
+impl WorkError {
+    /// A build that fails in a way that the suite's configuration could cause.
+    fn misconfigured(reason: String, log: String) -> Self {
+        WorkError::Build(BuildFailed { reason, log, configuration: true })
     }
 }
 
-impl From<io::Error> for Setback {
+impl From<anyhow::Error> for WorkError {
+    fn from(error: anyhow::Error) -> Self {
+        WorkError::Node(error)
+    }
+}
+
+impl From<io::Error> for WorkError {
     fn from(error: io::Error) -> Self {
-        Setback::Node(error.into())
+        WorkError::Node(error.into())
     }
 }
 
@@ -66,17 +82,24 @@ pub struct Node {
     pub store: Store,
     pub link: Link,
     pub devices: Vec<Arc<Device>>,
+    /// Why the node offers no GPU, or not all that it has; empty if all is well.
+    pub gpu_problem: String,
     pub toolchain: watch::Sender<String>,
     toolchain_reviewed: Mutex<Instant>,
     /// Shards share it and a build has it alone, whatever the coordinator leases.
     quiet: RwLock<()>,
     /// By package, and locked for the whole of a round.
     gates: HashMap<String, Mutex<Gate>>,
+    /// By device.
+    recent_times: Mutex<HashMap<String, RecentTimes>>,
+    /// By lease: the last line that a running build has printed.
+    build_output: Mutex<HashMap<u64, String>>,
     token: Option<String>,
 }
 
 /// One lease's work on one device.
 struct Job<'a> {
+    lease: u64,
     node: &'a Node,
     device: &'a Device,
     recipe: &'a Recipe,
@@ -98,7 +121,7 @@ impl Node {
 
         let store = Store::open(&options)?;
         checkout::park_all(&store.builds).context("cannot tidy the build cache")?;
-        let devices = devices::discover(&store.id, &options)?;
+        let (devices, gpu_problem) = devices::discover(&store.id, &options)?;
         for Device { info, .. } in &devices {
             tracing::info!(id = info.id, arch = info.arch, model = info.model, "found a device");
         }
@@ -113,6 +136,9 @@ impl Node {
             toolchain: watch::Sender::new(toolchain),
             toolchain_reviewed: Mutex::new(Instant::now()),
             quiet: RwLock::default(),
+            recent_times: Mutex::default(),
+            build_output: Mutex::default(),
+            gpu_problem,
             options,
             store,
             link,
@@ -132,9 +158,9 @@ impl Node {
             Ok(outcome) => outcome,
             // Whatever signalled the agent may have signalled its children too.
             Err(_) if stop.is_cancelled() => Outcome::HandedBack(HandedBack {}),
-            Err(Setback::HandBack) => Outcome::HandedBack(HandedBack {}),
-            Err(Setback::Commit(failure)) => Outcome::BuildFailed(failure),
-            Err(Setback::Node(error)) => Outcome::NodeFault(self.fault(&error)),
+            Err(WorkError::HandBack) => Outcome::HandedBack(HandedBack {}),
+            Err(WorkError::Build(failure)) => Outcome::BuildFailed(failure),
+            Err(WorkError::Node(error)) => Outcome::NodeFault(self.fault(&error)),
         };
         if let Some(token) = &self.token {
             redact(&mut outcome, token);
@@ -166,20 +192,38 @@ impl Node {
         lease: &Lease,
         device: &Device,
         stop: &CancellationToken,
-    ) -> Result<Outcome, Setback> {
+    ) -> Result<Outcome, WorkError> {
         let recipe = lease.recipe.as_ref().context("the lease has no recipe")?;
         let harness = recipe.harness.parse().context("this agent is too old")?;
-        let job = Job { node: self, device, recipe, harness, stop };
+        let job = Job { lease: lease.id, node: self, device, recipe, harness, stop };
         match lease.work.as_ref().context("this agent is too old for the work that it was given")? {
             Work::Build(build) => {
                 let _alone = self.quiet.write().unwrap_or_else(PoisonError::into_inner);
-                job.build(lease.id, build).map(Outcome::Built)
+                let built = job.build(build);
+                self.build_output().remove(&lease.id);
+                built.map(Outcome::Built)
             }
             Work::Shard(shard) => {
                 let _no_build = self.quiet.read().unwrap_or_else(PoisonError::into_inner);
                 job.measure(shard).map(Outcome::Measured)
             }
         }
+    }
+
+    /// What each running build last printed, for the heartbeat.
+    pub fn progress(&self) -> BTreeMap<u64, String> {
+        let shown = |line: &str| {
+            let line: String = redact::without_escapes(line).collect();
+            redact::without_token(&line, self.token.as_deref())
+                .chars()
+                .take(PROGRESS_CHARS)
+                .collect()
+        };
+        self.build_output().iter().map(|(lease, line)| (*lease, shown(line))).collect()
+    }
+
+    fn build_output(&self) -> MutexGuard<'_, HashMap<u64, String>> {
+        self.build_output.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     /// A full disk is named as such, and room is made for the next lease.
@@ -238,23 +282,4 @@ fn time_limit(milliseconds: u64) -> Duration {
 
 fn package(device: &Device) -> &str {
     if device.info.package.is_empty() { &device.info.id } else { &device.info.package }
-}
-
-/// A build runs as the agent's user, so it may come upon the token's file and print it.
-fn redact(outcome: &mut Outcome, token: &str) {
-    let texts = match outcome {
-        Outcome::BuildFailed(BuildFailed { reason, log, .. }) => vec![reason, log],
-        Outcome::NodeFault(fault) => vec![&mut fault.reason],
-        Outcome::Measured(measured) => {
-            let invocations = measured.invocations.iter_mut();
-            let texts = invocations.flat_map(|one| {
-                one.results.iter_mut().map(|result| &mut result.message).chain([&mut one.log])
-            });
-            texts.collect()
-        }
-        Outcome::Built(_) | Outcome::HandedBack(_) => Vec::new(),
-    };
-    for text in texts {
-        *text = text.replace(token, "[token]");
-    }
 }

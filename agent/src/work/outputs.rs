@@ -2,6 +2,7 @@
 
 use std::{
     collections::BTreeSet,
+    fs,
     os::unix::fs::PermissionsExt,
     path::{Path, PathBuf},
 };
@@ -11,14 +12,23 @@ use walkdir::WalkDir;
 
 use crate::store::archive::{FILE_LIMIT, stays_inside};
 
+/// How many of a folder's entries a message names.
+const ENTRIES_NAMED: usize = 8;
+
 /// Paths are relative to the checkout.
 pub struct Outputs {
     /// Executable files only: a glob such as `benchmark_*` often matches sources and logs too.
     pub binaries: BTreeSet<PathBuf>,
     /// The binaries and the files.
     pub all: BTreeSet<PathBuf>,
-    /// The globs that match nothing.
-    pub unmatched: BTreeSet<String>,
+    /// The globs that match nothing, each with the key that holds it.
+    pub unmatched: BTreeSet<(Key, String)>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Key {
+    Binaries,
+    Files,
 }
 
 impl Outputs {
@@ -34,7 +44,9 @@ impl Outputs {
                     .is_ok_and(|file| file.is_file() && file.permissions().mode() & 0o100 != 0)
             };
             let found: Vec<_> = matches(root, glob)?.into_iter().filter(is_executable).collect();
-            unmatched.extend(found.is_empty().then(|| glob.clone()));
+            if found.is_empty() {
+                unmatched.insert((Key::Binaries, glob.clone()));
+            }
             binaries.extend(found.iter().filter_map(|path| relative(path)));
         }
         for glob in &recipe.files {
@@ -43,7 +55,9 @@ impl Outputs {
                 .flat_map(|path| WalkDir::new(path).follow_links(true));
             let found: Vec<_> =
                 within.flatten().filter(|file| file.file_type().is_file()).collect();
-            unmatched.extend(found.is_empty().then(|| glob.clone()));
+            if found.is_empty() {
+                unmatched.insert((Key::Files, glob.clone()));
+            }
             all.extend(found.iter().filter_map(|file| relative(file.path())));
         }
         all.retain(|path| !path.starts_with(".git"));
@@ -52,11 +66,30 @@ impl Outputs {
         Ok(Outputs { binaries, all, unmatched })
     }
 
+    /// A message for each glob that matches nothing.
+    pub fn explain_unmatched(&self, root: &Path) -> Vec<String> {
+        let explain = |(key, glob): &(Key, String)| {
+            let matched = matches(root, glob).unwrap_or_default();
+            let plain_file = matched.iter().find(|path| path.is_file());
+            let instead = match plain_file.and_then(|path| path.strip_prefix(root).ok()) {
+                Some(path) => format!("`{}` is not executable", path.display()),
+                None => nearest_folder(root, glob),
+            };
+            match key {
+                Key::Binaries => {
+                    format!("no executable file matches `{glob}` of `binaries`: {instead}")
+                }
+                Key::Files => format!("no file matches `{glob}` of `files`: {instead}"),
+            }
+        };
+        self.unmatched.iter().map(explain).collect()
+    }
+
     /// Whether they make an artifact.
-    pub fn check(&self, root: &Path, recipe: &Recipe) -> Result<(), String> {
+    pub fn check(&self, root: &Path) -> Result<(), String> {
         let sizes = self.all.iter().filter_map(|path| root.join(path).metadata().ok());
         if self.binaries.is_empty() {
-            Err(format!("no executable file matches `{}`", recipe.binaries.join("`, `")))
+            Err(self.explain_unmatched(root).join("; "))
         } else if sizes.map(|file| file.len()).sum::<u64>() > ARTIFACT_BYTES {
             Err(format!("the binaries and files take more than {} GiB", ARTIFACT_BYTES >> 30))
         } else if self.all.len() > FILE_LIMIT {
@@ -66,6 +99,33 @@ impl Outputs {
         } else {
             Ok(())
         }
+    }
+}
+
+/// A message for each folder of `sparse` that the checkout lacks.
+pub fn absent_folders(root: &Path, sparse: &[String]) -> Vec<String> {
+    let absent = sparse.iter().filter(|folder| !root.join(folder.trim_start_matches('/')).exists());
+    absent
+        .map(|folder| format!("the commit has no folder `{folder}`, which `sparse` names"))
+        .collect()
+}
+
+/// Says what is in the deepest folder on the way to `glob` that exists.
+fn nearest_folder(root: &Path, glob: &str) -> String {
+    let mut above = Path::new(glob).ancestors();
+    let folder = above.find(|folder| root.join(folder).is_dir()).unwrap_or(Path::new(""));
+    let entries = fs::read_dir(root.join(folder)).into_iter().flatten().flatten();
+    let names = entries.map(|entry| entry.file_name().to_string_lossy().into_owned());
+    let names: BTreeSet<_> = names.filter(|name| !name.starts_with('.')).collect();
+    let shown = Vec::from_iter(names.iter().take(ENTRIES_NAMED).map(String::as_str)).join(", ");
+    let place = match folder.to_str() {
+        Some("" | ".") => "the checkout".to_owned(),
+        _ => format!("`{}`", folder.display()),
+    };
+    match names.len() {
+        0 => format!("{place} is empty"),
+        1..=ENTRIES_NAMED => format!("{place} holds {shown}"),
+        count => format!("{place} holds {shown} and {} more", count - ENTRIES_NAMED),
     }
 }
 

@@ -2,61 +2,56 @@
 
 use std::sync::PoisonError;
 
-use primfleet_proto::{Invocation, ListedCase, Measured, Shard, Side};
-use primfleet_suites::Inputs;
+use primfleet_proto::{Invocation, Measured, Shard, Side};
 
-use super::{Job, Setback, package, search};
+use super::{
+    Job, WorkError,
+    hang::{CaseTimes, Workload},
+    message_size, package,
+    round::{Round, SideWork},
+};
 use crate::{health::Redo, store::Artifact};
 
-/// What one side runs.
-struct Half<'a> {
-    side: Side,
-    artifact: Artifact,
-    cases: &'a [ListedCase],
-}
-
 impl Job<'_> {
-    pub(super) fn measure(&self, shard: &Shard) -> Result<Measured, Setback> {
-        let mut halves = Vec::new();
+    pub(super) fn measure(&self, shard: &Shard) -> Result<Measured, WorkError> {
+        let mut sides = Vec::new();
         for (side, hash, cases) in [
             (Side::Base, &shard.base_artifact, &shard.base_cases),
             (Side::Head, &shard.head_artifact, &shard.head_cases),
         ] {
             if !cases.is_empty() {
-                halves.push(Half { side, artifact: self.artifact(hash)?, cases });
+                let (artifact, times) = (self.artifact(hash)?, self.case_times(hash, shard));
+                sides.push(SideWork { side, artifact, cases, times });
             }
         }
         if shard.head_first {
-            halves.reverse();
+            sides.reverse();
         }
-        let inputs = Inputs { size: shard.size, seed: shard.seed };
 
         let policy = &self.node.options.health;
         let gate = &self.node.gates[package(self.device)];
         let mut gate = gate.lock().unwrap_or_else(PoisonError::into_inner);
         let mut redo = Redo::new(policy.redos);
-        let mut invocations = Vec::new();
+        let (mut invocations, mut has_hung) = (Vec::new(), shard.has_hung);
         loop {
             gate.wait(&*self.device.probe, policy, self.stop);
-            let mut attempt = Vec::new();
-            for half in &halves {
-                if !redo.is_lost(&attempt, gate.residents()) {
-                    let ran = self.run_half(half, inputs);
-                    gate.used();
-                    attempt.extend(ran?);
-                }
-            }
-            let Some(reason) = redo.judge(&attempt, gate.residents()) else {
-                invocations.extend(attempt);
+            let mut round = Round::new(self, shard, &sides, has_hung);
+            let ran = round.run(|so_far| redo.is_lost(so_far, gate.residents()));
+            gate.used();
+            ran?;
+            has_hung = round.has_hung;
+            let Some(reason) = redo.judge(&round.invocations, gate.residents()) else {
+                invocations.extend(round.invocations);
+                message_size::fit(&mut invocations);
                 return Ok(Measured { invocations });
             };
             tracing::info!("doing a round again, as it was {reason}");
             let discard = |invocation| Invocation { discarded: reason.clone(), ..invocation };
-            invocations.extend(attempt.into_iter().map(discard));
+            invocations.extend(round.invocations.into_iter().map(discard));
         }
     }
 
-    fn artifact(&self, hash: &str) -> Result<Artifact, Setback> {
+    fn artifact(&self, hash: &str) -> Result<Artifact, WorkError> {
         let scratch = self.node.store.scratch()?;
         self.node.store.artifacts.get(hash, || {
             let packed = scratch.path().join("artifact");
@@ -65,24 +60,10 @@ impl Job<'_> {
         })
     }
 
-    fn run_half(&self, half: &Half, inputs: Inputs) -> Result<Vec<Invocation>, Setback> {
-        let mut by_binary: Vec<Vec<ListedCase>> = Vec::new();
-        for listed in half.cases {
-            match by_binary.iter_mut().find(|cases| cases[0].binary == listed.binary) {
-                Some(cases) => cases.push(listed.clone()),
-                None => by_binary.push(vec![listed.clone()]),
-            }
-        }
-        let mut invocations = Vec::new();
-        for cases in by_binary {
-            invocations.extend(search::run_all(cases, |cases| {
-                if self.stop.is_cancelled() {
-                    return Err(Setback::HandBack);
-                }
-                self.invoke(&half.artifact, cases, inputs)
-            })?);
-        }
-        invocations.iter_mut().for_each(|invocation| invocation.set_side(half.side));
-        Ok(invocations)
+    fn case_times(&self, hash: &str, shard: &Shard) -> CaseTimes {
+        let workload =
+            Workload { artifact: hash.into(), args: self.recipe.args.clone(), size: shard.size };
+        let mut recent = self.node.recent_times.lock().unwrap_or_else(PoisonError::into_inner);
+        recent.entry(self.device.info.id.clone()).or_default().of(workload)
     }
 }

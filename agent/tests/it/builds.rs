@@ -3,7 +3,7 @@ use std::{fs, process::Command};
 use nix::sys::signal::Signal;
 use primfleet_proto::{BuildFailed, Built, complete_request::Outcome};
 
-use crate::rig::{Rig, head_only, round, said};
+use crate::rig::{Rig, eventually, head_only, round, said};
 
 fn names(built: &Built) -> Vec<&str> {
     built.cases.iter().map(|listed| listed.case.as_str()).collect()
@@ -43,7 +43,10 @@ fn an_earlier_commits_binary_is_never_passed_off() {
     let renamed = rig.build(&[("build.sh", "cp runner bench_two")]);
     assert_eq!(Vec::from_iter(renamed.cases.iter().map(|listed| &listed.binary)), ["bench_two"]);
     let reason = failure(rig.try_build(&[("build.sh", "true")])).reason;
-    assert_eq!(reason, "no executable file matches `bench_*`");
+    assert_eq!(
+        reason,
+        "no executable file matches `bench_*` of `binaries`: the checkout holds build.sh, cases, runner"
+    );
 }
 
 #[test]
@@ -81,7 +84,8 @@ fn leftovers_of_a_killed_build_do_not_fail_the_next() {
 fn a_failure_says_why_with_the_end_of_the_log() {
     let mut rig = Rig::started();
     rig.recipe.build = "seq 100000; echo oops >&2; exit 7".into();
-    let BuildFailed { reason, log, .. } = failure(rig.try_build(&[]));
+    let BuildFailed { reason, log, configuration } = failure(rig.try_build(&[]));
+    assert!(!configuration);
     assert_eq!(reason, "the build command exited with status 7");
     assert!(log.ends_with("100000\noops\n") && log.len() == 64 << 10);
 
@@ -97,6 +101,67 @@ fn a_failure_says_why_with_the_end_of_the_log() {
 
     (rig.recipe.build, rig.recipe.build_timeout_ms) = ("sleep 600".into(), 100);
     assert_eq!(failure(rig.try_build(&[])).reason, "the build command did not finish in 100ms");
+}
+
+#[test]
+fn what_matches_nothing_is_a_warning_if_the_build_can_go_on() {
+    let mut rig = Rig::started();
+    rig.recipe.binaries.push("lib/x.*".into());
+    rig.recipe.files.push("lib/deep/*.so".into());
+    rig.recipe.sparse = vec!["lib".into(), "gone".into()];
+    assert_eq!(
+        rig.build(&[("cases", "a true\n"), ("lib/x.a", "")]).warnings,
+        [
+            "the commit has no folder `gone`, which `sparse` names",
+            "no executable file matches `lib/x.*` of `binaries`: `lib/x.a` is not executable",
+            "no file matches `lib/deep/*.so` of `files`: `lib` holds x.a",
+        ]
+    );
+}
+
+#[test]
+fn a_failure_that_the_configuration_could_cause_is_marked() {
+    let mut rig = Rig::started();
+    let library = "mkdir lib; echo 'int x;' | cc -shared -o lib/libx.so -xc - && \
+                   echo 'extern int x; int main() { return x; }' | cc -o runner -xc - -Llib -lx";
+    for (build, words) in [
+        ("no-such-compiler", "`build` needs a program that cannot be run here"),
+        ("chmod -x runner", "`runner` is not executable"),
+        (": >cases", "`runner` lists no case (with `harness` = \"native\")"),
+        ("echo '#!/no/shell' >runner", "cannot be started"),
+        ("sed -i '2i echo error: unknown flag; exit 2' runner", "status 2: error: unknown flag"),
+        (library, "add it to `files`"),
+    ] {
+        rig.recipe.build = build.into();
+        let failure = failure(rig.try_build(&[("cases", "a true\n")]));
+        assert!(failure.configuration && failure.reason.contains(words), "{failure:?}");
+    }
+    (rig.recipe.build, rig.recipe.sparse) = ("cd gone".into(), vec!["gone".into()]);
+    let failure = failure(rig.try_build(&[]));
+    assert!(failure.configuration && failure.reason.contains("`sparse`"), "{failure:?}");
+}
+
+#[test]
+fn compiler_flags_are_part_of_the_toolchain_and_the_environment_is_recorded() {
+    let mut rig = Rig::new();
+    let mut agent = rig.command(&[]);
+    agent.env("CXXFLAGS", "-O1").env("SLURM_NODEID", "3");
+    rig.spawn(agent);
+    let built = rig.build(&[("cases", "a true\n")]);
+    assert_eq!(Vec::from_iter(built.environment.keys()), ["CXXFLAGS", "PATH", "RIG"]);
+    assert_eq!(rig.fleet.state().registrations[0].toolchain, "one; CXXFLAGS=-O1");
+}
+
+#[test]
+fn a_heartbeat_carries_a_builds_last_line() {
+    let mut rig = Rig::started();
+    rig.recipe.build = r"printf '[1/2] a\r\033[1m[2/2] %0300d\n\n' 0; sleep 600".into();
+    let lease = rig.lease_build(&[]);
+    let expected = format!("[2/2] {}", "0".repeat(194));
+    eventually("the line", || {
+        let heartbeat = rig.fleet.state().heartbeats.pop()?;
+        (*heartbeat.progress.get(&lease)? == expected).then_some(())
+    });
 }
 
 #[test]

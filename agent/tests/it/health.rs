@@ -29,6 +29,17 @@ fn node(arguments: &[&str]) -> Rig {
     rig
 }
 
+/// A script that waits until the agent has read the sensors several times. For each reading it puts
+/// a named pipe in a sensor's place, and opening that blocks until the agent opens it too.
+fn await_readings() -> String {
+    let sensor = format!("$RIG/{PCI}/hwmon/hwmon0/temp2_input");
+    format!(
+        "for _ in 1 2 3 4 5; do mkfifo $RIG/pipe; ln -f $RIG/pipe $RIG/new; mv $RIG/new {sensor}; \
+         exec 3>$RIG/pipe; echo 45000 >$RIG/new; mv $RIG/new {sensor}; echo 45000 >&3; exec 3>&-; \
+         rm $RIG/pipe; done"
+    )
+}
+
 /// Each invocation's side, and the first word of why it was discarded.
 fn fates(invocations: &[Invocation]) -> Vec<(Side, &str)> {
     invocations.iter().map(|one| (one.side(), one.discarded.split(':').next().unwrap())).collect()
@@ -39,7 +50,8 @@ fn a_shared_round_is_kept_marked_and_done_again() {
     let mut rig = node(&[]);
     let queues = format!("$RIG/{PROCESSES}/own/queues/0 $RIG/{PROCESSES}/other/queues/0");
     let intrude = format!(
-        "for q in {queues}; do mkdir -p $q; echo 100 >$q/gpuid; done; sleep 2; rm -r {queues}"
+        "for q in {queues}; do mkdir -p $q; echo 100 >$q/gpuid; done; {}; rm -r {queues}",
+        await_readings()
     );
     let base = rig.build(&[("cases", "a true\n")]);
     let head =
@@ -61,7 +73,8 @@ fn throttling_that_follows_one_side_is_evidence() {
         format!("echo {mhz}000000 >hwmon/hwmon0/freq1_input; echo {busy} >gpu_busy_percent")
     };
     let base = rig.build(&[("cases", "a true\n")]);
-    let cases = format!("a cd $RIG/{PCI}; {}; sleep 2; {}\n", set(700, 100), set(2100, 0));
+    let cases =
+        format!("a cd $RIG/{PCI}; {}; {}; {}\n", set(700, 100), await_readings(), set(2100, 0));
     let head = rig.build(&[("cases", &cases)]);
     let invocations = rig.measure(round(&base, &head));
     assert_eq!(

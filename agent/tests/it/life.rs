@@ -116,13 +116,31 @@ fn what_cannot_work_is_exit_2_with_the_cause() {
 #[test]
 fn an_idle_agent_leaves_but_not_a_busy_one() {
     let mut rig = Rig::new();
-    rig.recipe.build = "sleep 4".into();
-    let lease = rig.lease_build(&[("cases", "a true\n")]);
-    rig.start(&["--idle-exit=3s", "--slurm-job=17"]);
-    assert!(rig.exit_status().success());
-    assert!(matches!(rig.outcome(lease), Outcome::Built(_)));
+    rig.recipe.build = "sleep 2".into();
+    // On a loaded machine the agent can be idle for a second before it gets its first lease.
+    eventually("a build that outlasts the idle time", || {
+        rig.fleet.state().waiting.clear();
+        let lease = rig.lease_build(&[("cases", "a true\n")]);
+        rig.start(&["--idle-exit=1s", "--slurm-job=17"]);
+        assert!(rig.exit_status().success());
+        matches!(rig.fleet.state().outcomes.get(&lease), Some(Outcome::Built(_))).then_some(())
+    });
     let state = rig.fleet.state();
     assert!(state.has_left && state.registrations[0].slurm_job == "17");
+}
+
+#[test]
+fn a_node_without_a_gpu_says_so_unless_software_was_asked_for() {
+    for (arguments, has_problem) in [(&[][..], true), (&["--software"], false)] {
+        let mut rig = Rig::new();
+        let mut agent = rig.command(arguments);
+        agent.stderr(fs::File::create(rig.path("log")).unwrap());
+        rig.spawn(agent);
+        let node = eventually("registration", || rig.fleet.state().registrations.first().cloned());
+        assert_eq!(node.gpu_problem.contains("shows a GPU"), has_problem);
+        let log = fs::read_to_string(rig.path("log")).unwrap();
+        assert_eq!(log.contains("no GPU is offered"), has_problem);
+    }
 }
 
 #[test]

@@ -2,7 +2,10 @@
 
 mod builds;
 mod coordinator;
+mod failures;
+mod google_benchmark;
 mod health;
 mod life;
+mod limits;
 mod rig;
 mod shards;

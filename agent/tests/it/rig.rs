@@ -56,9 +56,9 @@ impl Rig {
             runtime.block_on(async { TcpIncoming::bind(([127, 0, 0, 1], 0).into()) }).unwrap();
         let url = format!("http://{}", incoming.local_addr().unwrap());
         let incoming = incoming.with_nodelay(Some(true));
-        runtime.spawn(
-            Server::builder().serve_with_incoming(FleetServer::new(fleet.clone()), incoming),
-        );
+        let service =
+            FleetServer::new(fleet.clone()).max_decoding_message_size(limits::MESSAGE_BYTES);
+        runtime.spawn(Server::builder().serve_with_incoming(service, incoming));
         let recipe = Recipe {
             suite: "suite".into(),
             harness: "native".into(),
@@ -229,4 +229,16 @@ pub fn round(base: &Built, head: &Built) -> Shard {
 /// What each case printed, in order.
 pub fn said(invocations: &[Invocation]) -> Vec<&str> {
     invocations.iter().flat_map(|one| &one.results).map(|result| result.path.as_str()).collect()
+}
+
+/// The case and status of each result, in order.
+pub fn statuses(invocations: &[Invocation]) -> Vec<(&str, Status)> {
+    let results = invocations.iter().flat_map(|one| &one.results);
+    results.map(|result| (result.case.as_str(), result.status())).collect()
+}
+
+/// The case and message of each failure that is not a result, in order.
+pub fn failures(invocations: &[Invocation]) -> Vec<(&str, &str)> {
+    let failures = invocations.iter().flat_map(|one| &one.failures);
+    failures.map(|failure| (failure.case.as_str(), failure.message.as_str())).collect()
 }

@@ -1,6 +1,6 @@
 #!/bin/sh
 # A native runner whose cases are the lines `NAME COMMAND` of the file `cases`. What a command
-# prints becomes the result's `path`.
+# prints becomes the result's `path`. The file `at-exit` is run after the last case.
 if [ "$1" = list ]; then
     while read -r name _; do echo "{\"case\":\"$name\"}"; done <cases
     exit
@@ -10,3 +10,4 @@ for name in $(cat "$2"); do
     said=$(eval "$(sed -n "s/^$name //p" cases)")
     echo "{\"case\":\"$name\",\"status\":\"ok\",\"protocol\":1,\"samples_ns\":[1],\"path\":\"$said\"}"
 done
+[ ! -e at-exit ] || . ./at-exit

@@ -185,7 +185,13 @@ impl Node {
         loop {
             tokio::time::sleep(interval).await;
             let held = self.held.lock().expect("no holder panics").iter().copied().collect();
-            self.client.heartbeat(HeartbeatRequest { agent: self.name.clone(), held }).await?;
+            self.client
+                .heartbeat(HeartbeatRequest {
+                    agent: self.name.clone(),
+                    held,
+                    ..Default::default()
+                })
+                .await?;
         }
     }
 

@@ -56,7 +56,7 @@ impl Fleet for FleetService {
     }
 
     async fn heartbeat(&self, request: Request<HeartbeatRequest>) -> Answer<HeartbeatResponse> {
-        let HeartbeatRequest { agent, held } = request.into_inner();
+        let HeartbeatRequest { agent, held, .. } = request.into_inner();
         let renewed = self.0.dispatcher.call(move |core| {
             Ok(HeartbeatResponse {
                 revoked: core.scheduler.heartbeat(&agent, &held).map_err(register_again)?,

@@ -1,0 +1,157 @@
+//! Asking an artifact's binaries for their cases.
+
+use std::{
+    collections::{BTreeSet, HashMap},
+    fs::{self, File},
+    io,
+    path::PathBuf,
+    time::{Duration, Instant},
+};
+
+use anyhow::anyhow;
+use primfleet_proto::ListedCase;
+use primfleet_suites::{HarnessError, Listing, cause_of_death};
+
+use super::{Job, WorkError, invocation, time_limit, timer::OUTPUT_BYTES};
+use crate::{
+    process::{self, End},
+    store::Artifact,
+};
+
+/// The least time that a binary is given to list its cases.
+const LISTING_LIMIT: Duration = Duration::from_secs(60);
+
+impl Job<'_> {
+    /// The cases of all the binaries. A binary that has none adds to `warnings`.
+    pub(super) fn list_all(
+        &self,
+        artifact: &Artifact,
+        binaries: &BTreeSet<PathBuf>,
+        grid: bool,
+        warnings: &mut Vec<String>,
+    ) -> Result<Vec<ListedCase>, WorkError> {
+        let (mut cases, mut empty) = (Vec::new(), Vec::new());
+        for binary in binaries {
+            let (binary, before) = (binary.to_string_lossy(), cases.len());
+            cases.extend(self.list(artifact, &binary, false)?);
+            if grid {
+                let grid = self.list(artifact, &binary, true)?;
+                cases.extend(grid.into_iter().filter(|case| case.candidate.is_some()));
+            }
+            if cases.len() == before {
+                empty.push(binary);
+            }
+        }
+        if let Some(first) = empty.first() {
+            let subject = match empty.len() - 1 {
+                0 => format!("`{first}` lists"),
+                more => format!("`{first}` and {more} more of `binaries` list"),
+            };
+            let message = format!("{subject} no case{}", self.listing_settings());
+            if cases.is_empty() {
+                return Err(WorkError::misconfigured(message, String::new()));
+            }
+            warnings.push(message);
+        }
+        check_distinct(&cases)?;
+        Ok(cases)
+    }
+
+    fn list(
+        &self,
+        artifact: &Artifact,
+        binary: &str,
+        grid: bool,
+    ) -> Result<Vec<ListedCase>, WorkError> {
+        let unlisted = |why: String, log| {
+            WorkError::misconfigured(format!("`{binary}` cannot list its cases: {why}"), log)
+        };
+        let unreadable = |error, log| match error {
+            HarnessError::Scratch(_) => WorkError::Node(anyhow!(error)),
+            _ => unlisted(format!("{error}{}", self.listing_settings()), log),
+        };
+        let scratch = self.node.store.scratch()?;
+        let listing = self.binary(binary).list(scratch.path(), grid);
+        let listing = listing.map_err(|error| unreadable(error, String::new()))?;
+        let mut command = artifact.command(binary, self.device)?;
+        command.args(&listing.args);
+
+        let limit = time_limit(self.recipe.case_timeout_ms).max(LISTING_LIMIT);
+        let started = Instant::now();
+        let stdout = Some(File::create(&listing.stdout)?);
+        let ended = process::supervise(command, stdout, self.stop, |_| {
+            let bytes = listing.stdout.metadata().map_or(0, |file| file.len());
+            if bytes > OUTPUT_BYTES { None } else { limit.checked_sub(started.elapsed()) }
+        });
+        let ended = match ended {
+            Err(error) if is_not_a_program(&error) => {
+                let why = format!("it matches `binaries`, but cannot be started: {error}");
+                return Err(unlisted(why, String::new()));
+            }
+            other => other?,
+        };
+        let stdout = invocation::end_of_file(&listing.stdout);
+        let log = invocation::whole_log(&stdout, &ended.log);
+        if !ended.succeeded() {
+            let what = self.explain_failure(ended.end, limit, &log)?;
+            let why = match cause_of_death(&stdout, &ended.log) {
+                Some(cause) if cause.contains("error while loading shared libraries") => {
+                    format!(
+                        "it {what}: {cause} (if the build makes that library, add it to `files`)"
+                    )
+                }
+                Some(cause) => format!("it {what}: {cause}{}", self.listing_settings()),
+                None => format!("it {what}{}", self.listing_settings()),
+            };
+            return Err(unlisted(why, log));
+        }
+        self.probe(artifact, binary, &listing, limit)?;
+        listing.read().map_err(|error| unreadable(error, log))
+    }
+
+    fn probe(
+        &self,
+        artifact: &Artifact,
+        binary: &str,
+        listing: &Listing,
+        limit: Duration,
+    ) -> Result<(), WorkError> {
+        for probe in &listing.probes {
+            let mut command = artifact.command(binary, self.device)?;
+            command.args(&probe.args);
+            let ended = process::run(command, None, limit, self.stop)?;
+            if ended.end == End::Stopped {
+                return Err(WorkError::HandBack);
+            }
+            fs::write(&probe.output, ended.log)?;
+        }
+        Ok(())
+    }
+
+    /// The keys that decide how a binary is asked, to end a message with.
+    fn listing_settings(&self) -> String {
+        match &self.recipe.args[..] {
+            [] => format!(" (with `harness` = \"{}\")", self.harness),
+            args => format!(" (with `harness` = \"{}\" and `args` = {args:?})", self.harness),
+        }
+    }
+}
+
+/// Not found, here, is a script's missing interpreter.
+fn is_not_a_program(error: &io::Error) -> bool {
+    matches!(error.raw_os_error(), Some(libc::ENOEXEC | libc::ENOENT))
+}
+
+fn check_distinct(cases: &[ListedCase]) -> Result<(), WorkError> {
+    let mut owners = HashMap::new();
+    for ListedCase { case, binary, .. } in cases {
+        if let Some(other) = owners.insert(case, binary) {
+            let reason = format!(
+                "`{other}` and `{binary}` both have a case called `{case}`: \
+                 rename one, or leave it out of `binaries`"
+            );
+            return Err(WorkError::misconfigured(reason, String::new()));
+        }
+    }
+    Ok(())
+}

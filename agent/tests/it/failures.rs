@@ -1,0 +1,140 @@
+//! Processes that die or hang.
+
+use std::time::Instant;
+
+use primfleet_proto::{Built, Invocation, Shard, Side, Status};
+
+use crate::rig::{Rig, eventually, failures, head_only, round, statuses};
+
+fn cases(count: usize, command: &str) -> String {
+    (0..count).map(|at| format!("c{at} {command}\n")).collect()
+}
+
+fn messages(invocations: &[Invocation], side: Side) -> Vec<&str> {
+    let results = invocations.iter().filter(|one| one.side() == side).flat_map(|one| &one.results);
+    results.map(|result| result.message.as_str()).collect()
+}
+
+#[test]
+fn a_crash_costs_one_case_and_stays_on_record_even_if_it_does_not_recur() {
+    let mut rig = Rig::started();
+    let cases = "first true\n\
+                 crash echo HIP error: 700 >>/proc/$$/fd/1; echo warning: hot >&2; kill -s SEGV $$\n\
+                 flaky [ -e $RIG/once ] || { >$RIG/once; echo last words >&2; kill -s ABRT $$; }\n\
+                 last true\n";
+    let head = rig.build(&[("cases", cases)]);
+    let invocations = rig.measure(head_only(&head));
+    let ok = Status::Ok;
+    assert_eq!(
+        statuses(&invocations),
+        [("first", ok), ("crash", Status::Crashed), ("flaky", ok), ("last", ok)]
+    );
+    assert_eq!(
+        failures(&invocations),
+        [
+            ("crash", "the process was killed by SIGSEGV: HIP error: 700"),
+            ("flaky", "the process was killed by SIGABRT: last words")
+        ]
+    );
+    assert!(invocations[2].log.contains("last words"));
+}
+
+#[test]
+fn a_death_before_any_result_says_that_its_culprit_is_unsure() {
+    let mut rig = Rig::started();
+    let head = rig.build(&[("cases", "a true\nb true\n")]);
+    let runner = include_str!("runner.sh")
+        .replace("\nwhile [", "\n[ -e $RIG/once ] || { >$RIG/once; exit 3; }\nwhile [");
+    let flaky = rig.build(&[("runner", &runner)]);
+    let invocations = rig.measure(round(&head, &flaky));
+    assert_eq!(statuses(&invocations[1..]), [("a", Status::Ok), ("b", Status::Ok)]);
+    let [("a", message)] = failures(&invocations)[..] else { panic!("{invocations:?}") };
+    assert!(message.contains("status 3 before any result, so the cause may be another case"));
+}
+
+#[test]
+fn a_bad_end_after_the_last_result_is_a_failure_and_the_times_count() {
+    let mut rig = Rig::started();
+    rig.recipe.files.push("at-exit".into());
+    let wrong = r#"echo '{"case":"b","status":"wrong"}' >>/proc/$$/fd/1; kill -s USR1 $$"#;
+    let exits_after_wrong =
+        include_str!("runner.sh").replace("\nwhile [", "\ntrap 'exit 1' USR1\nwhile [");
+    for (at_exit, expected) in [
+        ("kill -s SEGV $$", "the process was killed by SIGSEGV after its last result"),
+        ("echo leak >&2; exit 1", "the process exited with status 1 after its last result: leak"),
+    ] {
+        let head = rig.build(&[("cases", "a true\nb true\n"), ("at-exit", at_exit)]);
+        let invocations = rig.measure(head_only(&head));
+        assert_eq!(statuses(&invocations), [("a", Status::Ok), ("b", Status::Ok)]);
+        assert_eq!(failures(&invocations), [("b", expected)]);
+        assert!(!invocations[0].log.is_empty());
+    }
+
+    let head = rig.build(&[("cases", &format!("b {wrong}\n")), ("runner", &exits_after_wrong)]);
+    let invocations = rig.measure(head_only(&head));
+    assert_eq!(statuses(&invocations), [("b", Status::Wrong)]);
+    assert_eq!(failures(&invocations), [], "the wrong result explains the exit status");
+}
+
+/// Every case of the shards under test hangs, so none has to finish within a short time.
+#[test]
+fn after_one_full_hang_the_limit_is_scaled_where_the_other_sides_time_is_known() {
+    let mut rig = Rig::started();
+    let mut base = rig.build(&[("cases", &(cases(4, "true") + "both sleep 600\n"))]);
+    let head = rig.build(&[("cases", &(cases(4, "sleep 600") + "both sleep 600\n"))]);
+    let quick = Built { cases: base.cases.drain(..4).collect(), ..base.clone() };
+    eventually("a quick run", || {
+        (rig.measure(head_only(&quick))[0].duration_ms < 150).then_some(())
+    });
+
+    rig.recipe.case_timeout_ms = 1000;
+    let full = "did not finish in 1s: that is the whole `case_timeout`";
+    let is_scaled = |message: &str| message.contains("scaled from the other side's time");
+    let shard = Shard { head_first: true, ..round(&base, &head) };
+    let invocations = rig.measure(shard.clone());
+    assert_eq!(failures(&invocations), [("c0", full)]);
+    let at_head = messages(&invocations, Side::Head);
+    assert!(at_head[..4].iter().all(|message| is_scaled(message)), "{at_head:?}");
+    assert_eq!(
+        (&at_head[4..], &messages(&invocations, Side::Base)[..]),
+        (&[full][..], &[full][..])
+    );
+    let sides = Vec::from_iter(invocations.iter().map(Invocation::side));
+    assert_eq!(sides[..3], [Side::Head, Side::Base, Side::Head], "head gives way after its hang");
+    assert_eq!(sides.len(), 7);
+
+    let head_cases = head.cases[..1].to_vec();
+    let invocations = rig.measure(Shard { has_hung: true, head_cases, ..shard });
+    assert!(is_scaled(messages(&invocations, Side::Head)[0]));
+}
+
+#[test]
+#[ignore = "measures wall time, so it needs a quiet machine"]
+fn two_rounds_of_forty_hangs_take_few_timeouts() {
+    let mut rig = Rig::started();
+    let runner = "#!/bin/sh\n\
+        [ $1 = list ] && exec sed 's/ .*//; s/.*/{\"case\":\"&\"}/' cases\n\
+        while [ $1 != --cases ]; do shift; done\n\
+        grep -q sleep cases && exec sleep 600\n\
+        exec sed 's/.*/{\"case\":\"&\",\"status\":\"ok\",\"samples_ns\":[1]}/' $2\n";
+    let base = rig.build(&[("cases", &cases(40, "true")), ("runner", runner)]);
+    let head = rig.build(&[("cases", &cases(40, "sleep"))]);
+    rig.recipe.case_timeout_ms = 300;
+    let (started, mut has_hung) = (Instant::now(), false);
+    for head_first in [false, true] {
+        let mut shard = Shard { head_first, time_limit_ms: 600, ..round(&base, &head) };
+        while !shard.head_cases.is_empty() {
+            let invocations = rig.measure(Shard { has_hung, ..shard.clone() });
+            let results = statuses(&invocations);
+            let has = |case: &str, status| results.contains(&(case, status));
+            shard
+                .head_cases
+                .retain(|one| !(has(&one.case, Status::Ok) && has(&one.case, Status::Hung)));
+            shard.base_cases.clone_from(&shard.head_cases);
+            has_hung = true;
+        }
+    }
+    let timeouts = started.elapsed().as_secs_f64() / 0.3;
+    println!("{timeouts:.1} timeouts");
+    assert!(timeouts < 24.0);
+}
