@@ -52,20 +52,8 @@ impl HarmlessErrors {
             invocation.results.push(result);
         }
         let cases = doubtful.iter().map(|result| result.case.clone()).collect();
-        match (first, doubtful.first()) {
-            (Some(first), Some(next))
-                if is_device_fault(&first) || doubtful.len() >= FOLLOWERS_OF_ONE_CAUSE =>
-            {
-                let message = format!(
-                    "{}; the process then failed {} more, which were run again, from `{}`: {}",
-                    first.message,
-                    doubtful.len(),
-                    next.case,
-                    next.message
-                );
-                invocation.failures.push(CaseResult { message, ..first });
-            }
-            _ => invocation.failures.extend(doubtful),
+        if let Some(first) = first {
+            invocation.failures.extend(on_record(first, doubtful));
         }
         cases
     }
@@ -77,6 +65,29 @@ impl HarmlessErrors {
             self.0.insert(wording(result));
         }
     }
+}
+
+/// The failures to record for the `doubtful` results that follow `first`. Those that evidently have
+/// one cause become a single failure of the case that began them, so that no other is blamed.
+fn on_record(first: CaseResult, mut doubtful: Vec<CaseResult>) -> Vec<CaseResult> {
+    let (cause, own) = match doubtful.iter().position(is_device_fault) {
+        _ if is_device_fault(&first) => (first, 0),
+        Some(at) => (doubtful[at].clone(), at + 1),
+        None if doubtful.len() >= FOLLOWERS_OF_ONE_CAUSE => (first, 0),
+        None => return doubtful,
+    };
+    let followers = doubtful.split_off(own);
+    if let Some(next) = followers.first() {
+        let message = format!(
+            "{}; the process then failed {} more, which were run again, from `{}`: {}",
+            cause.message,
+            followers.len(),
+            next.case,
+            next.message
+        );
+        doubtful.push(CaseResult { message, ..cause });
+    }
+    doubtful
 }
 
 /// Whether a result reports an error that is known to be sticky.

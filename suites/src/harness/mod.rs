@@ -3,6 +3,7 @@
 //! Nothing here starts a process. The caller makes an empty scratch folder for each process, starts
 //! the binary with the arguments given, and sends its standard output to the file named.
 
+mod files;
 mod flags;
 mod google;
 mod google_listing;
@@ -24,10 +25,8 @@ use std::{
 use primfleet_proto::{CaseResult, ListedCase};
 use serde::{Deserialize, de::IntoDeserializer};
 
-use crate::{
-    results::{FILE_BYTES, FormatError, ResultFile},
-    text,
-};
+use self::files::{Files, argument, written};
+use crate::results::{FormatError, ResultFile};
 
 /// How a suite's binaries are driven.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
@@ -111,14 +110,6 @@ pub struct Progress {
     pub results: Vec<CaseResult>,
     /// Why the rest of the output is unreadable, if it is damaged rather than merely cut off.
     pub damage: Option<String>,
-}
-
-/// Where one process writes, and whose it is.
-#[derive(Clone, Debug)]
-struct Files {
-    harness: Harness,
-    binary: String,
-    scratch: PathBuf,
 }
 
 /// The part of a harness that differs from tool to tool.
@@ -279,44 +270,9 @@ impl Launch {
     }
 }
 
-impl Files {
-    fn stdout(&self) -> PathBuf {
-        self.scratch.join("stdout")
-    }
-
-    fn results(&self) -> PathBuf {
-        self.scratch.join("results.json")
-    }
-
-    /// NVBench's Markdown log.
-    fn log(&self) -> PathBuf {
-        self.scratch.join("log.md")
-    }
-
-    /// What the ids of Google Benchmark's and NVBench's cases begin with.
-    fn binary_name(&self) -> &str {
-        self.binary.rsplit('/').next().unwrap_or_default()
-    }
-}
-
 impl From<ResultFile> for Progress {
     fn from(file: ResultFile) -> Progress {
         let results = file.rows.into_iter().map(|row| row.result).collect();
         Progress { results, damage: file.damage }
-    }
-}
-
-fn argument(path: &Path) -> String {
-    path.to_string_lossy().into_owned()
-}
-
-/// A file that the process has not made yet is empty.
-fn written(path: &Path) -> Result<String, HarnessError> {
-    match text::read(path, FILE_BYTES) {
-        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(String::new()),
-        Err(error) if error.kind() == io::ErrorKind::FileTooLarge => {
-            Err(FormatError::new(format!("its output is {error}")).into())
-        }
-        other => Ok(other?),
     }
 }

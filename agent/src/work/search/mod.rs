@@ -36,7 +36,7 @@ enum Next {
     LastDoubtful,
     /// The first, after a process that reported nothing. This goes on while they die.
     FirstSuspect,
-    /// All, since the first suspect passed.
+    /// All, since the first suspect passed and the death is still unexplained.
     OtherSuspects,
     /// Half of this many, which include one that kills the process.
     Half(usize),
@@ -125,7 +125,7 @@ impl Search {
 
     fn after_success(&self, ran: usize) -> Next {
         match self.next {
-            Next::FirstSuspect => Next::OtherSuspects,
+            Next::FirstSuspect if !self.unexplained.is_empty() => Next::OtherSuspects,
             Next::Half(suspects) if suspects > ran => Next::Half(suspects - ran),
             _ => Next::All,
         }
