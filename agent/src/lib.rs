@@ -3,6 +3,7 @@
 
 mod cli;
 mod devices;
+mod environment;
 mod health;
 mod link;
 pub mod logging;
@@ -14,6 +15,6 @@ mod toolchain;
 mod work;
 
 pub use cli::main;
-pub use primfleet_proto::connection::{Bearer, Connection, Endpoint};
 pub use options::{HealthPolicy, Options};
+pub use primfleet_proto::connection::{Bearer, Connection, Endpoint};
 pub use session::run;

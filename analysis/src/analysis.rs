@@ -70,7 +70,8 @@ impl Analysis {
             renamed_from: &'a Option<String>,
         }
         let rows = self.rows().zip(&self.data.cases);
-        let rows = rows.map(|((key, row), case)| Row { key, row, renamed_from: &case.renamed_from });
+        let rows =
+            rows.map(|((key, row), case)| Row { key, row, renamed_from: &case.renamed_from });
         let counts = BTreeMap::from(Verdict::ALL.map(|verdict| (verdict, self.count(verdict))));
         let mut json = json!(self.data.info);
         json["format_version"] = FORMAT_VERSION.into();

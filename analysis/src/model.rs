@@ -2,7 +2,10 @@
 
 use std::{collections::BTreeMap, sync::Arc};
 
-use primfleet_model::{CaseKey, Gate, Origin, Side, Status, rule::{Tally, invocation_time}};
+use primfleet_model::{
+    CaseKey, Gate, Origin, Side, Status,
+    rule::{Tally, invocation_time},
+};
 pub use primfleet_model::{Platform, Policy, Problem, ProblemKind};
 use primfleet_proto::{CaseResult, Sensors};
 use serde::{Deserialize, Serialize};
@@ -116,7 +119,9 @@ impl RunInfo {
     /// A side's commit on the platform with this index.
     pub fn commit(&self, side: Side, platform: usize) -> &str {
         match side {
-            Side::Base => self.platforms[platform].fallback_base.as_ref().unwrap_or(&self.base_commit),
+            Side::Base => {
+                self.platforms[platform].fallback_base.as_ref().unwrap_or(&self.base_commit)
+            }
             _ => &self.head_commit,
         }
     }

@@ -109,8 +109,12 @@ fn info(base: &RunInfo, head: &RunInfo) -> Result<RunInfo, Error> {
                 ours.toolchain
             ));
         }
-        platforms
-            .push(PlatformInfo { base_artifact: theirs.head_artifact.clone(), base_builder: theirs.head_builder.clone(), fallback_base: None, ..ours.clone() });
+        platforms.push(PlatformInfo {
+            base_artifact: theirs.head_artifact.clone(),
+            base_builder: theirs.head_builder.clone(),
+            fallback_base: None,
+            ..ours.clone()
+        });
     }
     if platforms.is_empty() {
         let names = |info: &RunInfo| match info.platforms.len() {

@@ -78,8 +78,9 @@ impl Default for Policy {
 }
 
 /// The numbers are those of the wire.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]
-#[derive(FromRepr, IntoStaticStr)]
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord, FromRepr, IntoStaticStr,
+)]
 #[strum(serialize_all = "snake_case")]
 #[repr(i32)]
 pub enum Side {
@@ -99,8 +100,20 @@ impl Side {
 }
 
 /// How a case ended in one process. The numbers are those of the wire.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]
-#[derive(EnumString, FromRepr, IntoStaticStr)]
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    Default,
+    PartialEq,
+    Eq,
+    Hash,
+    PartialOrd,
+    Ord,
+    EnumString,
+    FromRepr,
+    IntoStaticStr,
+)]
 #[strum(serialize_all = "snake_case", ascii_case_insensitive)]
 #[repr(i32)]
 pub enum Status {

@@ -23,8 +23,19 @@ pub struct Gate {
 }
 
 /// A verdict that fails a run only on request.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[derive(Display, EnumString, IntoStaticStr)]
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    Default,
+    PartialEq,
+    Eq,
+    Serialize,
+    Deserialize,
+    Display,
+    EnumString,
+    IntoStaticStr,
+)]
 #[serde(rename_all = "snake_case")]
 #[strum(serialize_all = "snake_case", ascii_case_insensitive)]
 pub enum FailOn {
@@ -127,7 +138,10 @@ fn check_entry(cases: &str, reason: &str) -> Result<(), String> {
 impl Gate {
     /// Decides for each row, which comes with its case's id, whether it fails the run. Returns a note
     /// for each waiver that matches no case.
-    pub fn apply<'a>(&self, rows: impl Iterator<Item = (&'a str, &'a mut VerdictRow)>) -> Vec<String> {
+    pub fn apply<'a>(
+        &self,
+        rows: impl Iterator<Item = (&'a str, &'a mut VerdictRow)>,
+    ) -> Vec<String> {
         let compile = |cases: &str| Regex::new(cases).ok();
         let waivers: Vec<_> = self.waivers.iter().map(|waiver| compile(&waiver.cases)).collect();
         let mutes: Vec<_> = self.mutes.iter().map(|mute| compile(&mute.cases)).collect();
@@ -151,7 +165,9 @@ impl Gate {
         }
         let unmatched = self.waivers.iter().zip(matched).filter(|(_, matched)| !matched);
         unmatched
-            .map(|(waiver, _)| format!("The waiver `{}` matches no case of this run.", waiver.cases))
+            .map(|(waiver, _)| {
+                format!("The waiver `{}` matches no case of this run.", waiver.cases)
+            })
             .collect()
     }
 

@@ -41,7 +41,8 @@ impl Renames {
     ///
     /// An id that is in both lists is never renamed, and two cases never become one.
     pub fn pairs<'a>(&self, older: &[&'a str], newer: &[&'a str]) -> HashMap<&'a str, &'a str> {
-        let [in_older, in_newer] = [older, newer].map(|ids| HashSet::<&str>::from_iter(ids.iter().copied()));
+        let [in_older, in_newer] =
+            [older, newer].map(|ids| HashSet::<&str>::from_iter(ids.iter().copied()));
         let mut claims: HashMap<&str, Vec<&str>> = HashMap::new();
         for &old in in_older.difference(&in_newer) {
             let later = self.later_ids(old);
@@ -50,7 +51,11 @@ impl Renames {
                 claims.entry(new).or_default().push(old);
             }
         }
-        claims.into_iter().filter(|(_, old)| old.len() == 1).map(|(new, old)| (new, old[0])).collect()
+        claims
+            .into_iter()
+            .filter(|(_, old)| old.len() == 1)
+            .map(|(new, old)| (new, old[0]))
+            .collect()
     }
 }
 
@@ -109,7 +114,10 @@ mod tests {
     fn a_case_is_found_by_an_earlier_or_a_later_id() {
         let renames = renames(&[("^b", "c"), ("^x(.)", "y$1")]);
         let index = CaseIndex::new(&renames, ["c1", "x2"]);
-        assert_eq!(["b1", "y2", "x2", "z"].map(|id| index.find(id)), [Some("c1"), Some("x2"), Some("x2"), None]);
+        assert_eq!(
+            ["b1", "y2", "x2", "z"].map(|id| index.find(id)),
+            [Some("c1"), Some("x2"), Some("x2"), None]
+        );
     }
 
     proptest! {

@@ -53,7 +53,11 @@ impl Endpoint {
     }
 
     /// As [`Endpoint::channel`], with a token that is in no file or variable.
-    pub fn channel_with_token(&self, url: &str, token: Option<String>) -> anyhow::Result<Connection> {
+    pub fn channel_with_token(
+        &self,
+        url: &str,
+        token: Option<String>,
+    ) -> anyhow::Result<Connection> {
         let url = url.trim();
         ensure!(!url.contains('@'), "a coordinator's URL takes no password: use --token-file");
         let full = if url.contains("://") { url.to_owned() } else { format!("http://{url}") };

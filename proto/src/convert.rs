@@ -45,8 +45,16 @@ macro_rules! named {
     )+};
 }
 named!(
-    model::DeviceState, model::FailOn, model::FindingState, model::NightState, model::Origin,
-    model::ProblemKind, model::RunState, model::Verdict, tuning::CandidateStatus, tuning::Purpose,
+    model::DeviceState,
+    model::FailOn,
+    model::FindingState,
+    model::NightState,
+    model::Origin,
+    model::ProblemKind,
+    model::RunState,
+    model::Verdict,
+    tuning::CandidateStatus,
+    tuning::Purpose,
     tuning::RowOutcome
 );
 
@@ -113,7 +121,8 @@ impl Wire<v1::Effect> for model::Effect {
     }
 
     fn into_wire(self) -> v1::Effect {
-        let model::CaseKey { case, platform: model::Platform { arch, model, partition } } = self.key;
+        let model::CaseKey { case, platform: model::Platform { arch, model, partition } } =
+            self.key;
         let (verdict, change) = (self.verdict.into_wire(), self.change);
         v1::Effect { case, arch, model, partition, verdict, change }
     }

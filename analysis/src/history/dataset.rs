@@ -1,7 +1,12 @@
 //! Every run of a coordinator as one hive-partitioned parquet dataset:
 //! `suite=NAME/run=ID/{samples,results,verdicts,times}.parquet`.
 
-use std::{collections::{BTreeMap, BTreeSet, HashMap}, fs, io::ErrorKind, path::{Path, PathBuf}};
+use std::{
+    collections::{BTreeMap, BTreeSet, HashMap},
+    fs,
+    io::ErrorKind,
+    path::{Path, PathBuf},
+};
 
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use polars::prelude::*;
@@ -10,8 +15,17 @@ use rayon::prelude::*;
 use regex::Regex;
 use serde::{Deserialize, Serialize};
 
-use super::{History, environment::ASPECTS, series::{self, Environments, Key, Point, usable}};
-use crate::{Analysis, Error, frame::column, model::Measurement, parquet::{self, write_frame}};
+use super::{
+    History,
+    environment::ASPECTS,
+    series::{self, Environments, Key, Point, usable},
+};
+use crate::{
+    Analysis, Error,
+    frame::column,
+    model::Measurement,
+    parquet::{self, write_frame},
+};
 
 /// A row for each case, platform and side: all that history needs of a run.
 const TIMES: &str = "times.parquet";
@@ -160,7 +174,11 @@ fn add_points(
         for time in frame.column("time_ns")?.f64()?.iter() {
             let values = std::array::from_fn(|at| texts[at].next().flatten().unwrap_or_default());
             let time_ns = time.and_then(usable).unwrap_or(f32::NAN);
-            points.push(Point { commit: *commit, time_ns, environment: environments.number(values) });
+            points.push(Point {
+                commit: *commit,
+                time_ns,
+                environment: environments.number(values),
+            });
         }
     }
     let frames: Vec<LazyFrame> = frames.into_iter().map(|(_, frame)| frame.lazy()).collect();
@@ -226,17 +244,24 @@ fn times(analysis: &Analysis) -> PolarsResult<(DataFrame, Contents)> {
         column("arch", &rows, |row| data.platform_of(row.case).arch.as_str()),
         column("model", &rows, |row| data.platform_of(row.case).model.as_str()),
         column("partition", &rows, |row| data.platform_of(row.case).partition.as_str()),
-        column("size", &rows, |row| info.size.or(Some(row.typical.result.size).filter(|&size| size > 0))),
+        column("size", &rows, |row| {
+            info.size.or(Some(row.typical.result.size).filter(|&size| size > 0))
+        }),
         column("seed", &rows, |_| info.seed),
         column("commit", &rows, |row| row.commit),
         column("side", &rows, |row| row.side),
         column("time_ns", &rows, |row| row.time_ns),
         column("invocations", &rows, |row| row.invocations),
         column("driver", &rows, |row| row.typical.invocation.driver.as_str()),
-        column("toolchain", &rows, |row| info.platforms[data.cases[row.case].platform].toolchain.as_str()),
+        column("toolchain", &rows, |row| {
+            info.platforms[data.cases[row.case].platform].toolchain.as_str()
+        }),
         column("timing_method", &rows, |row| row.typical.result.method.as_str()),
         column("device", &rows, |row| row.typical.invocation.device.as_str()),
         column("started_unix_ms", &rows, |_| info.started_unix_ms),
     ];
-    Ok((DataFrame::new(rows.len(), columns)?, Contents { started_unix_ms: info.started_unix_ms, sides }))
+    Ok((
+        DataFrame::new(rows.len(), columns)?,
+        Contents { started_unix_ms: info.started_unix_ms, sides },
+    ))
 }

@@ -13,9 +13,9 @@ use std::{collections::BTreeSet, path::Path};
 
 pub use dataset::Dataset;
 
-use primfleet_model::format::{self};
-use crate::{Error, };
+use crate::Error;
 use events::{Drift, Event};
+use primfleet_model::format::{self};
 use series::Series;
 
 /// Series of times, and what was found in them.

@@ -11,10 +11,7 @@ use super::{
     detect::SHORTEST_LEVEL,
     events::{Event, Step},
 };
-use crate::{
-    Error, FORMAT_VERSION,
-    parquet::write_frame,
-    };
+use crate::{Error, FORMAT_VERSION, parquet::write_frame};
 
 /// The terminal gets the largest events and drifts, and the largest steps of each event.
 const EVENTS: usize = 30;

@@ -46,8 +46,11 @@ pub fn group<T: Copy>(
     values: &[T],
     groups: &mut BTreeMap<Key, Vec<T>>,
 ) -> PolarsResult<()> {
-    let mut grouped =
-        frame.with_row_index("rows", None).group_by(KEY_COLUMNS.map(col)).agg([col("rows")]).collect()?;
+    let mut grouped = frame
+        .with_row_index("rows", None)
+        .group_by(KEY_COLUMNS.map(col))
+        .agg([col("rows")])
+        .collect()?;
     grouped.rechunk_mut();
     columns! { grouped;
         str: case, suite, arch, model, partition;
@@ -74,9 +77,13 @@ pub fn follow_renames(groups: &mut BTreeMap<Key, Vec<Point>>, renames: &Renames)
         .collect();
     newest_first.sort_by(|a, b| b.cmp(a));
     for (last, key) in newest_first {
-        let later = renames.later_ids(&key.case).into_iter().map(|case| Key { case, ..key.clone() });
+        let later =
+            renames.later_ids(&key.case).into_iter().map(|case| Key { case, ..key.clone() });
         let mut later = later.filter(|later| {
-            groups.get(later).and_then(|points| points.first()).is_some_and(|first| first.commit >= last)
+            groups
+                .get(later)
+                .and_then(|points| points.first())
+                .is_some_and(|first| first.commit >= last)
         });
         if let Some(later) = later.next() {
             let mut points = groups.remove(&key).unwrap_or_default();

@@ -75,7 +75,8 @@ fn assess(cases: &[Case], pairing: Pairing, share: f64) -> Vec<(Health, Option<T
     let is_timed = |case: &Case, health: Health| {
         health == Health::Works && case.rounds.comparable && reason::no_times(case).is_none()
     };
-    let timed = cases.iter().zip(&healths).filter(|(case, health)| is_timed(case, **health)).count();
+    let timed =
+        cases.iter().zip(&healths).filter(|(case, health)| is_timed(case, **health)).count();
     let compare = |case: &Case| {
         let spreads = case.counted().filter_map(|m| rule::invocation_spread(&m.result.samples_ns));
         let level = rule::FALSE_ALARMS * share / timed as f64;

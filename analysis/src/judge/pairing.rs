@@ -64,7 +64,10 @@ fn processes(measurements: &[Measurement]) -> PolarsResult<DataFrame> {
 }
 
 /// One side of each row. A side that did not run has an empty tally.
-fn tallies<'a>(paired: &'a DataFrame, suffix: &str) -> PolarsResult<impl Iterator<Item = Tally> + use<'a>> {
+fn tallies<'a>(
+    paired: &'a DataFrame,
+    suffix: &str,
+) -> PolarsResult<impl Iterator<Item = Tally> + use<'a>> {
     let named = |name: &str| paired.column(&format!("{name}{suffix}"));
     let times = named("time_ns")?.f64()?;
     let counts: Vec<_> = COUNTS.iter().map(|name| named(name)?.u32()).collect::<Result<_, _>>()?;

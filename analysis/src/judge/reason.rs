@@ -23,12 +23,15 @@ pub(super) fn of_health(case: &Case, health: Health, info: &RunInfo) -> (Verdict
     let told = |measurement: Option<&Measurement>, context: &str| {
         measurement.map(|measurement| status(measurement, context)).unwrap_or_default()
     };
-    let skip = |side: &SideResults, context: &str| told(side.first_with(Status::Unsupported), context);
+    let skip =
+        |side: &SideResults, context: &str| told(side.first_with(Status::Unsupported), context);
     match health {
         Health::Removed => (Verdict::Removed, "only base has this case".into()),
         Health::Broke if case.planned.in_base => (Verdict::Broken, told(head.failure(), "")),
         Health::Broke => (Verdict::Broken, told(head.failure(), " (base does not have this case)")),
-        Health::BrokenOnBothSides => (Verdict::Broken, told(head.failure(), " (broken at base too)")),
+        Health::BrokenOnBothSides => {
+            (Verdict::Broken, told(head.failure(), " (broken at base too)"))
+        }
         Health::SkippedAtHead => (Verdict::Unsupported, skip(head, " (base runs it)")),
         Health::Skipped => (Verdict::Unsupported, skip(head, "")),
         Health::Fixed => (Verdict::Fixed, told(base.failure(), "")),
@@ -42,9 +45,10 @@ pub(super) fn of_health(case: &Case, health: Health, info: &RunInfo) -> (Verdict
             let context = " (the run ended before that was confirmed)";
             (Verdict::Inconclusive, told(seen, context))
         }
-        Health::Works => {
-            (Verdict::Inconclusive, no_times(case).or_else(|| incomparable(case)).unwrap_or_default())
-        }
+        Health::Works => (
+            Verdict::Inconclusive,
+            no_times(case).or_else(|| incomparable(case)).unwrap_or_default(),
+        ),
     }
 }
 
@@ -93,10 +97,7 @@ fn incomparable(case: &Case) -> Option<String> {
 /// `A at base, B at head`, if the timed invocations that state a value do not all state the same.
 fn difference(case: &Case, value: impl Fn(&Measurement) -> Option<String>) -> Option<String> {
     let values = |side: &SideResults| -> BTreeSet<String> {
-        side.counted()
-            .filter(|m| m.result.status() == Status::Ok)
-            .filter_map(&value)
-            .collect()
+        side.counted().filter(|m| m.result.status() == Status::Ok).filter_map(&value).collect()
     };
     let (base, head) = (values(&case.base), values(&case.head));
     let list = |values: &BTreeSet<String>| match values.len() {
@@ -187,4 +188,3 @@ fn advice(timing: &Timing, pairing: Pairing, paired: bool, reach: f64) -> String
         (_, None) => format!("steadier timing, or {coarser}, would settle it"),
     }
 }
-

@@ -4,8 +4,14 @@ use std::collections::BTreeSet;
 
 use primfleet_model::{Status, format::count};
 
-use super::{Case, SideResults, reason::{brief, status}};
-use crate::{VerdictRow, model::{Measurement, Pairing}};
+use super::{
+    Case, SideResults,
+    reason::{brief, status},
+};
+use crate::{
+    VerdictRow,
+    model::{Measurement, Pairing},
+};
 
 /// Why a change that did not pass the sign-flip test may be the node's doing.
 pub(super) fn disturbance(case: &Case) -> Option<String> {
@@ -70,15 +76,15 @@ pub(super) fn of(case: &Case, row: &VerdictRow, pairing: Pairing) -> Vec<String>
 
     let alone = (case.base.times.len() + case.head.times.len()) - 2 * case.pairs.len();
     if pairing == Pairing::Files && !case.pairs.is_empty() && alone > 0 {
-        remarks
-            .push(format!("the test leaves out {} with no partner", count(alone, "invocation")));
+        remarks.push(format!("the test leaves out {} with no partner", count(alone, "invocation")));
     }
 
     if let Some(old) = &case.planned.renamed_from {
         remarks.push(format!("base calls it `{}`", brief(old)));
     }
     let set_aside = case.base.all.iter().chain(&case.head.all).copied();
-    let redone = rounds_where(set_aside, |m| m.discarded.is_some() && m.result.status() == Status::Ok);
+    let redone =
+        rounds_where(set_aside, |m| m.discarded.is_some() && m.result.status() == Status::Ok);
     if !redone.is_empty() {
         remarks.push(format!("{} done again", count(redone.len(), "round")));
     }

@@ -6,6 +6,7 @@ use primfleet_model::{
     Problem, ProblemKind, Side,
     format::{count, list, shortened},
 };
+use primfleet_suites::results::LIBRARY_VERSION;
 
 use crate::{VerdictRow, model::RunData};
 
@@ -16,8 +17,6 @@ const MOST_CANDIDATES: usize = 2000;
 const LONGEST_ID: usize = 400;
 /// The least similarity, from 0 to 1, between the ids of a likely rename.
 const SIMILAR: f64 = 0.5;
-/// The key of a result's details that holds the benchmark library's version.
-const LIBRARY_VERSION: &str = "library_version";
 
 /// Points out removed cases that seem to be among the new ones, with the rule that would follow them.
 pub(super) fn likely_renames(data: &RunData) -> Vec<String> {
@@ -97,7 +96,8 @@ pub(super) fn library_change(data: &RunData) -> Option<String> {
 /// to say why.
 pub(super) fn unmeasured_archs(data: &RunData, rows: &[VerdictRow]) -> Vec<Problem> {
     let is_unmeasured = |arch: &&String| {
-        let mut own = rows.iter().filter(|row| data.platform_of(row.case).arch == **arch).peekable();
+        let mut own =
+            rows.iter().filter(|row| data.platform_of(row.case).arch == **arch).peekable();
         own.peek().is_some()
             && own.all(|row| row.head_ns.is_none())
             && data.info.problems.iter().all(|problem| problem.arch != **arch)

@@ -3,9 +3,15 @@
 mod read;
 mod write;
 
-use std::{fs::{self, File}, io::{BufWriter, Write}, path::Path};
+use std::{
+    fs::{self, File},
+    io::{BufWriter, Write},
+    path::Path,
+};
 
-use polars::prelude::{DataFrame, KeyValueMetadata, ParquetReader, ParquetWriter, PolarsResult, SerReader};
+use polars::prelude::{
+    DataFrame, KeyValueMetadata, ParquetReader, ParquetWriter, PolarsResult, SerReader,
+};
 
 use crate::{Error, files::Draft};
 

@@ -1,6 +1,10 @@
 //! An analysis from its columns.
 
-use std::{collections::{BTreeMap, HashMap}, path::{Path, PathBuf}, sync::Arc};
+use std::{
+    collections::{BTreeMap, HashMap},
+    path::{Path, PathBuf},
+    sync::Arc,
+};
 
 use polars::prelude::{DataFrame, PolarsError, PolarsResult, SerReader};
 use primfleet_proto::{CaseResult, Sensors, Side, Status};
@@ -190,7 +194,8 @@ fn verdicts(frame: &DataFrame) -> PolarsResult<Vec<VerdictRow>> {
             waiver: waiver.and_then(|column| column.get(row)).map(String::from),
             muted: muted.and_then(|column| column.get(row)).unwrap_or_default(),
         };
-        stored.fails_run = fails_run.and_then(|column| column.get(row)).unwrap_or(stored.is_worse());
+        stored.fails_run =
+            fails_run.and_then(|column| column.get(row)).unwrap_or(stored.is_worse());
         Ok(stored)
     };
     (0..frame.height()).map(stored).collect()

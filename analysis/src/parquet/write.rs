@@ -9,9 +9,7 @@ use std::{
     sync::Arc,
 };
 
-use polars::prelude::{
-    Column, DataFrame, IdxCa, IdxSize, PolarsResult, StatisticsOptions,
-};
+use polars::prelude::{Column, DataFrame, IdxCa, IdxSize, PolarsResult, StatisticsOptions};
 use primfleet_model::Side;
 use serde_json::json;
 
@@ -55,12 +53,8 @@ impl Analysis {
         let cases = case_frame(data).map_err(Error::parquet(dir))?;
         let mut verdicts = self.verdict_frame(&cases).map_err(Error::parquet(dir))?;
         let files = [
-            draft(&dir.join(SAMPLES), &metadata, |writer| {
-                write_samples(data, &cases, writer)
-            })?,
-            draft(&dir.join(RESULTS), &metadata, |writer| {
-                write_results(data, &cases, writer)
-            })?,
+            draft(&dir.join(SAMPLES), &metadata, |writer| write_samples(data, &cases, writer))?,
+            draft(&dir.join(RESULTS), &metadata, |writer| write_results(data, &cases, writer))?,
             draft(&dir.join(VERDICTS), &metadata, |writer| writer.finish(&mut verdicts))?,
         ];
         files.into_iter().try_for_each(Draft::publish)?;

@@ -5,9 +5,9 @@ use std::collections::BTreeMap;
 use polars::prelude::*;
 use primfleet_model::Side;
 
-use primfleet_model::format::{self};
 use super::{traits, view::Row};
-use crate::{frame::{WELL_FORMED, column, columns}, };
+use crate::frame::{WELL_FORMED, column, columns};
+use primfleet_model::format::{self};
 
 /// A case is unusually slow if it takes this much longer than its family would suggest,
 const UNUSUAL_FACTOR: f64 = 1.25;
@@ -51,8 +51,7 @@ impl Architectures {
             }
             Ok((summaries(&timed, platforms)?, unusual(&timed)?))
         };
-        let (summaries, unusual) =
-            compare().expect(WELL_FORMED);
+        let (summaries, unusual) = compare().expect(WELL_FORMED);
         Architectures { speeds, summaries, unusual }
     }
 }
@@ -88,7 +87,9 @@ fn frame(rows: &[Row], speeds: &[Speed]) -> PolarsResult<DataFrame> {
     let columns = vec![
         column("row", &timed, |&row| row as u32),
         column("case", &timed, |&row| rows[row].id()),
-        column("size", &timed, |&row| rows[row].timed(Side::Head).next().map(|each| each.result.size)),
+        column("size", &timed, |&row| {
+            rows[row].timed(Side::Head).next().map(|each| each.result.size)
+        }),
         column("family", &timed, |&row| format::family(rows[row].id())),
         column("types", &timed, |&row| last_type(row).unwrap_or("")),
         column("platform", &timed, |&row| rows[row].case.platform as u32),
@@ -116,12 +117,13 @@ fn summaries(timed: &DataFrame, platforms: usize) -> PolarsResult<Vec<Summary>> 
     let mut table = BTreeMap::<[&str; 2], Vec<Speed>>::new();
     for (at, platform) in platform.into_no_null_iter().enumerate() {
         let key = [family, types].map(|column| column.get(at).unwrap_or_default());
-        table.entry(key).or_insert_with(|| vec![Speed::default(); platforms])[platform as usize] = Speed {
-            time_ns: time.get(at),
-            bytes_per_second: bytes.get(at),
-            items_per_second: items.get(at),
-            share: share.get(at),
-        };
+        table.entry(key).or_insert_with(|| vec![Speed::default(); platforms])[platform as usize] =
+            Speed {
+                time_ns: time.get(at),
+                bytes_per_second: bytes.get(at),
+                items_per_second: items.get(at),
+                share: share.get(at),
+            };
     }
     let summary = |([family, types], speeds): ([&str; 2], _)| Summary {
         family: family.into(),
@@ -147,7 +149,10 @@ fn unusual(timed: &DataFrame) -> PolarsResult<Vec<(usize, f64)>> {
         .group_by([col("row")])
         .agg([col("excess").quantile(lit(0.5), QuantileMethod::Lower)])
         .filter(col("excess").gt(lit(0.0)))
-        .sort(["excess", "row"], SortMultipleOptions::default().with_order_descending_multi([true, false]))
+        .sort(
+            ["excess", "row"],
+            SortMultipleOptions::default().with_order_descending_multi([true, false]),
+        )
         .collect()?;
     columns! { unusual; u32: row; f64: excess; }
     let each = row.into_no_null_iter().zip(excess.into_no_null_iter());

@@ -2,12 +2,12 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use primfleet_model::format::{self};
 use super::{
     traits::{self, Trait},
     view::Row,
 };
-use crate::{Verdict, VerdictRow, };
+use crate::{Verdict, VerdictRow};
+use primfleet_model::format::{self};
 
 /// What is left of a family after this many groups is one group more.
 const MOST_GROUPS: usize = 6;
@@ -82,11 +82,7 @@ struct Search<'a> {
 }
 
 /// Every row that is worse or better than at base is in exactly one group.
-pub fn of(
-    rows: &[Row],
-    families: &BTreeMap<&str, Vec<usize>>,
-    platforms: &[String],
-) -> Vec<Group> {
+pub fn of(rows: &[Row], families: &BTreeMap<&str, Vec<usize>>, platforms: &[String]) -> Vec<Group> {
     let traits: Vec<Vec<Trait>> = rows.iter().map(|row| traits::of(row.case)).collect();
     let kinds: BTreeSet<Kind> = rows.iter().filter_map(|row| Kind::of(row.verdict)).collect();
     let mut groups = Vec::new();
@@ -115,7 +111,8 @@ impl Search<'_> {
     /// Whether the row shows that the case does not have the verdict. One in doubt shows nothing.
     fn is_clear(&self, row: usize) -> bool {
         let verdict = self.rows[row].verdict;
-        let timed = matches!(self.kind.verdict, Verdict::Broken | Verdict::Unsupported) && verdict.head_ns.is_some();
+        let timed = matches!(self.kind.verdict, Verdict::Broken | Verdict::Unsupported)
+            && verdict.head_ns.is_some();
         let decided =
             matches!(verdict.verdict, Verdict::Unchanged | Verdict::Regressed | Verdict::Improved);
         verdict.verdict != self.kind.verdict && (timed || decided)
@@ -235,7 +232,13 @@ impl Search<'_> {
         extent.extend(
             (rerouted > 0).then(|| format!("{rerouted} on another code path than at base")),
         );
-        Group { bearing: self.kind.bearing, verdict: self.kind.verdict, title: parts.join(", "), extent: extent.join(", "), rows }
+        Group {
+            bearing: self.kind.bearing,
+            verdict: self.kind.verdict,
+            title: parts.join(", "),
+            extent: extent.join(", "),
+            rows,
+        }
     }
 
     /// Whether the rows are under half of the family on their platforms.

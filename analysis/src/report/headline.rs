@@ -2,7 +2,10 @@
 
 use std::collections::BTreeSet;
 
-use primfleet_model::{ExitStatus, ProblemKind, format::{count, list, number}};
+use primfleet_model::{
+    ExitStatus, ProblemKind,
+    format::{count, list, number},
+};
 
 use super::view::View;
 use crate::{Verdict, VerdictRow, model::Pairing};
@@ -87,7 +90,8 @@ fn passed(view: &View) -> (Answer, String) {
         reservations.push("most cases are inconclusive".to_owned());
         answer = Answer::Unknown;
     } else {
-        reservations.extend(cases(view, "inconclusive", |row| row.verdict == Verdict::Inconclusive));
+        reservations
+            .extend(cases(view, "inconclusive", |row| row.verdict == Verdict::Inconclusive));
     }
     let title = match answer {
         _ if reservations.is_empty() && view.merged => "Passed: nothing regressed".to_owned(),

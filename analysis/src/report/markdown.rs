@@ -2,7 +2,12 @@
 
 use primfleet_model::format::{self, count, number, short_commit, shortened, tail};
 
-use super::{groups::{Bearing, Group}, headline::{Answer, Headline}, reproduce, view::View};
+use super::{
+    groups::{Bearing, Group},
+    headline::{Answer, Headline},
+    reproduce,
+    view::View,
+};
 
 const GROUPS: usize = 10;
 const LISTED: usize = 10;
@@ -25,7 +30,9 @@ pub fn render(view: &View) -> String {
     };
     let mut blocks =
         vec![format!("## {sign} {}", headline.title), subject(view), text(&headline.detail)];
-    let counts = view.analysis.counts()
+    let counts = view
+        .analysis
+        .counts()
         .into_iter()
         .map(|(verdict, n)| format!("**{}** {}", number(n), verdict.name()));
     blocks.push(counts.collect::<Vec<_>>().join(" · "));
@@ -42,7 +49,9 @@ pub fn render(view: &View) -> String {
 
     let (good, bad): (Vec<&Group>, Vec<&Group>) =
         view.groups.iter().partition(|group| group.bearing == Bearing::Better);
-    let line = |group: &&Group| format!("- **{}** {}: {}", group.label(), text(&group.title), group.extent);
+    let line = |group: &&Group| {
+        format!("- **{}** {}: {}", group.label(), text(&group.title), group.extent)
+    };
     blocks.extend(section("What to look at", capped(&bad, GROUPS, line)));
     if !bad.is_empty() {
         let each: Vec<String> =
@@ -54,8 +63,13 @@ pub fn render(view: &View) -> String {
     for listing in view.listings() {
         let lines = capped(&listing.rows, LISTED, |&row| {
             let row = &view.rows[row];
-            let name = format!("- {} on {}", code(row.id()), text(&view.platforms[row.case.platform]));
-            if listing.with_reasons { format!("{name}: {}", text(&row.verdict.reason)) } else { name }
+            let name =
+                format!("- {} on {}", code(row.id()), text(&view.platforms[row.case.platform]));
+            if listing.with_reasons {
+                format!("{name}: {}", text(&row.verdict.reason))
+            } else {
+                name
+            }
         });
         blocks.extend(section(listing.title, lines));
     }

@@ -41,7 +41,9 @@ fn write_view(view: View, dir: &Path) -> Result<(), Error> {
         (files::JUNIT, junit::render(&view)),
     ];
     fs::create_dir_all(dir).map_err(Error::io(dir))?;
-    reports.into_iter().try_for_each(|(name, text)| files::replace(&dir.join(name), text.as_bytes()))
+    reports
+        .into_iter()
+        .try_for_each(|(name, text)| files::replace(&dir.join(name), text.as_bytes()))
 }
 
 /// The text of `summary.md`, which fits a pull-request comment whatever the run.

@@ -2,8 +2,8 @@
 
 use std::collections::BTreeSet;
 
-use primfleet_model::format::{self};
 use super::view::View;
+use primfleet_model::format::{self};
 
 /// `None` where the run names no pair of commits, as when it was made from files.
 pub fn command(view: &View, rows: &[usize]) -> Option<String> {

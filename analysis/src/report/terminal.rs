@@ -32,7 +32,9 @@ impl Analysis {
         blocks.push(Vec::from_iter(more(view.groups.len(), GROUPS, "group")));
         blocks.extend(view.listings().iter().map(|listing| listing_lines(&view, listing)));
         blocks.push(folded(&view));
-        blocks.push(headline.caveats.iter().map(|note| format!("note: {}", one_line(note))).collect());
+        blocks.push(
+            headline.caveats.iter().map(|note| format!("note: {}", one_line(note))).collect(),
+        );
         blocks.push(vec![self.counts_line()]);
         blocks.retain(|lines| !lines.is_empty());
         blocks.iter().map(|lines| lines.join("\n") + "\n").collect::<Vec<_>>().join("\n")
@@ -42,7 +44,8 @@ impl Analysis {
         if self.verdicts.is_empty() {
             return "Nothing was measured.".into();
         }
-        let old = self.verdicts.iter().filter(|row| row.verdict == Verdict::Broken && row.broken_in_base);
+        let old =
+            self.verdicts.iter().filter(|row| row.verdict == Verdict::Broken && row.broken_in_base);
         let old = old.count();
         let counts = self.counts().into_iter().map(|(verdict, n)| match verdict {
             Verdict::Broken if old > 0 => format!("{n} broken ({old} at base too)"),
@@ -53,7 +56,8 @@ impl Analysis {
 }
 
 fn group_lines(view: &View, group: &Group, with_log: bool) -> Vec<String> {
-    let mut lines = vec![one_line(&format!("{}: {}: {}", group.label(), group.title, group.extent))];
+    let mut lines =
+        vec![one_line(&format!("{}: {}: {}", group.label(), group.title, group.extent))];
     for row in group.rows.iter().take(GROUP_CASES).map(|&row| &view.rows[row]) {
         lines.push(case_line(view, row));
         let times = row.verdict.base_ns.zip(row.verdict.head_ns);

@@ -2,10 +2,19 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
-use primfleet_model::{Origin, Side, Status, format::{self, percent}};
+use primfleet_model::{
+    Origin, Side, Status,
+    format::{self, percent},
+};
 
-use super::{Section, groups::{self, Group}};
-use crate::{Analysis, Verdict, VerdictRow, model::{Measurement, PlannedCase, RunInfo}};
+use super::{
+    Section,
+    groups::{self, Group},
+};
+use crate::{
+    Analysis, Verdict, VerdictRow,
+    model::{Measurement, PlannedCase, RunInfo},
+};
 
 pub struct View<'a> {
     pub analysis: &'a Analysis,
@@ -71,7 +80,12 @@ impl<'a> Row<'a> {
     /// `+8.9% (+8.1% to +9.6%)`, if the change has an interval.
     pub fn change_text(&self) -> Option<String> {
         let VerdictRow { change, change_low, change_high, .. } = *self.verdict;
-        Some(format!("{} ({} to {})", percent(change?), percent(change_low?), percent(change_high?)))
+        Some(format!(
+            "{} ({} to {})",
+            percent(change?),
+            percent(change_low?),
+            percent(change_high?)
+        ))
     }
 
     pub fn is_omitted(&self) -> bool {
@@ -100,7 +114,11 @@ impl<'a> View<'a> {
             .collect();
         let rows: Vec<Row> =
             (data.cases.iter().zip(&analysis.verdicts).zip(data.measurements_by_case()))
-                .map(|((case, verdict), measurements)| { let log = logs.get(&(&data.platform_of(verdict.case).arch, &case.case)).copied(); Row { case, verdict, measurements, log } })
+                .map(|((case, verdict), measurements)| {
+                    let log =
+                        logs.get(&(&data.platform_of(verdict.case).arch, &case.case)).copied();
+                    Row { case, verdict, measurements, log }
+                })
                 .collect();
         let mut families = BTreeMap::<_, Vec<_>>::new();
         for (index, row) in rows.iter().enumerate() {

@@ -28,7 +28,9 @@ fn history_of(runs: impl Iterator<Item = RunData>) -> History {
     let dir = tempfile::tempdir().unwrap();
     let dataset = Dataset::open(dir.path()).unwrap();
     runs.for_each(|data| dataset.add(&Analysis::of(data)).unwrap());
-    dataset.history("synthetic", &(0..100).map(commit).collect::<Vec<_>>(), None, &Default::default()).unwrap()
+    dataset
+        .history("synthetic", &(0..100).map(commit).collect::<Vec<_>>(), None, &Default::default())
+        .unwrap()
 }
 
 #[test]
@@ -57,8 +59,9 @@ fn a_regression_a_new_driver_a_spike_and_drift_are_told_apart() {
     );
     assert!((steps.column("change").unwrap().f64().unwrap().get(0).unwrap() - 0.08).abs() < 0.005);
 
-    let filtered =
-        dataset.history("synthetic", &order, Some(&Regex::new("^warp").unwrap(), &Default::default())).unwrap();
+    let filtered = dataset
+        .history("synthetic", &order, Some(&Regex::new("^warp").unwrap()), &Default::default())
+        .unwrap();
     assert_eq!(events(&filtered), [(commit(20), 4)]);
 }
 
@@ -73,8 +76,9 @@ fn commits_come_in_the_given_order_and_others_are_left_out() {
     let mut measured = [0, 1, 2, 3, 6, 7].map(commit);
     measured.sort();
     assert_eq!(dataset.commits("synthetic").unwrap(), measured);
-    let history =
-        dataset.history("synthetic", &(0..7).map(commit).collect::<Vec<_>>(), None, &Default::default()).unwrap();
+    let history = dataset
+        .history("synthetic", &(0..7).map(commit).collect::<Vec<_>>(), None, &Default::default())
+        .unwrap();
     assert_eq!(history.to_json()["commits"], json!([0, 1, 2, 3, 6].map(commit)));
 
     let nothing = dataset.history("another", &[], None, &Default::default()).unwrap();

@@ -8,6 +8,6 @@ mod reports;
 mod rule;
 mod showcase;
 mod simulation;
-mod verdicts;
 #[path = "../support/synthetic.rs"]
 mod synthetic;
+mod verdicts;

@@ -2,13 +2,12 @@
 
 use std::fs;
 
+use crate::synthetic::SyntheticRun;
 use primfleet_analysis::{
     Analysis, Verdict,
     model::{Pairing, Problem, ProblemKind, RunData},
     report,
-    
 };
-use crate::synthetic::SyntheticRun;
 use primfleet_proto::{Side, Status};
 use pulldown_cmark::{Event, Options, Parser, Tag};
 use quick_xml::events::Event as Xml;
@@ -66,7 +65,9 @@ pub fn failed_build() -> RunData {
     let log =
         "Compiling kernels\n\u{1b}[31merror\u{1b}[0m: expected `;`, found <EOF>\n```\n".to_owned();
     let message = "the build exited with status 101".into();
-    data.info.problems.push(Problem { cancelled: false, kind: ProblemKind::HeadDoesNotBuild,
+    data.info.problems.push(Problem {
+        cancelled: false,
+        kind: ProblemKind::HeadDoesNotBuild,
         arch: "gfx942".into(),
         message,
         log,
@@ -83,7 +84,9 @@ pub fn hostile() -> Analysis {
     (data.info.head_subject, data.info.suite, data.info.notes) =
         (HOSTILE.into(), HOSTILE.into(), vec![HOSTILE.into()]);
     let (message, log) = (HOSTILE.into(), HOSTILE.into());
-    data.info.problems.push(Problem { cancelled: false, kind: ProblemKind::Incomplete,
+    data.info.problems.push(Problem {
+        cancelled: false,
+        kind: ProblemKind::Incomplete,
         arch: HOSTILE.into(),
         message,
         log,
@@ -119,7 +122,9 @@ fn the_title_gives_the_answer() {
     let quiet = || SyntheticRun::new(1).build();
     let with = |kind| {
         let mut data = quiet();
-        data.info.problems.push(Problem { cancelled: false, kind,
+        data.info.problems.push(Problem {
+            cancelled: false,
+            kind,
             arch: String::new(),
             message: "why".into(),
             log: String::new(),

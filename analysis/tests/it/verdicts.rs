@@ -2,13 +2,12 @@
 
 use std::sync::Arc;
 
+use crate::synthetic::SyntheticRun;
 use primfleet_analysis::{
     Analysis, Verdict, VerdictRow,
     model::{Measurement, Pairing, Problem, ProblemKind, RunData},
-    
     unpaired,
 };
-use crate::synthetic::SyntheticRun;
 use primfleet_proto::{Side, Status};
 
 /// One case, with the rounds that the rule asks for.
@@ -240,7 +239,9 @@ fn two_runs_pool_only_what_may_be_pooled() {
 fn the_first_exit_status_that_applies_wins() {
     use ProblemKind::*;
     let status = |mut data: RunData, kinds: &[ProblemKind]| {
-        let problem = |&kind| Problem { cancelled: false, kind,
+        let problem = |&kind| Problem {
+            cancelled: false,
+            kind,
             arch: String::new(),
             message: String::new(),
             log: String::new(),
@@ -291,7 +292,9 @@ pub fn varied_run() -> RunData {
     });
     (data.cases[7].in_base, data.cases[8].in_head) = (false, false);
     let (message, log) = ("no agent came".into(), "waiting\n\x1b[31mgave up\n".into());
-    data.info.problems.push(Problem { cancelled: false, kind: ProblemKind::Incomplete,
+    data.info.problems.push(Problem {
+        cancelled: false,
+        kind: ProblemKind::Incomplete,
         arch: "gfx90a".into(),
         message,
         log,

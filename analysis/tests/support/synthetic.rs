@@ -195,7 +195,7 @@ impl SyntheticRun {
             toolchain: "synthetic 1.0".into(),
             base_artifact: "a".repeat(64),
             head_artifact: "b".repeat(64),
-..PlatformInfo::default()
+            ..PlatformInfo::default()
         };
         RunInfo {
             run: self.seed.to_string(),

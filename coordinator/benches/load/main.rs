@@ -164,7 +164,8 @@ async fn measure(
     let (mut status_latencies, mut measuring_mib) = (Vec::new(), 0);
     let status = loop {
         let asked = Instant::now();
-        let status = runs.get_run(RunRequest { run: run.clone() }).await?.into_inner();
+        let status =
+            runs.get_run(RunRequest { run: run.clone(), ..Default::default() }).await?.into_inner();
         status_latencies.push(asked.elapsed());
         if status.exit_status.is_some() {
             break status;

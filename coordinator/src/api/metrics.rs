@@ -14,7 +14,8 @@ use crate::engine::{Runs, wall_clock};
 pub const CONTENT_TYPE: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
 /// How far back each suite's last run is looked for.
 const FINISHED_RUNS: u32 = 1000;
-const UNFINISHED: [RunState; 4] = [RunState::Waiting, RunState::Building, RunState::Measuring, RunState::Reporting];
+const UNFINISHED: [RunState; 4] =
+    [RunState::Waiting, RunState::Building, RunState::Measuring, RunState::Reporting];
 
 type ByMethod = Family<[(&'static str, &'static str); 1], Counter>;
 
@@ -75,7 +76,8 @@ fn add_queue(registry: &mut Registry, unfinished: &[&RunStatus]) {
         runs.add(&[("state", state.into())], count as f64);
     }
     let rounds = Gauges::new(registry, "rounds_left", "Planned rounds that are not done");
-    for arch in unfinished.iter().flat_map(|run| &run.archs).filter(|arch| arch.state != RunState::Finished)
+    for arch in
+        unfinished.iter().flat_map(|run| &run.archs).filter(|arch| arch.state != RunState::Finished)
     {
         let left = arch.rounds_planned.saturating_sub(arch.rounds_done);
         rounds.add(&[("arch", &arch.arch)], left as f64);

@@ -1,6 +1,11 @@
 //! Listens for agents, clients and browsers, all on one port.
 
-use std::{fs, io, net::{Ipv4Addr, SocketAddr}, path::{Path, PathBuf}, time::Duration};
+use std::{
+    fs, io,
+    net::{Ipv4Addr, SocketAddr},
+    path::{Path, PathBuf},
+    time::Duration,
+};
 
 use anyhow::{Context, Result, ensure};
 use axum::Router;
@@ -11,7 +16,12 @@ use tokio::{net::TcpStream, task::JoinSet};
 use tokio_rustls::{TlsAcceptor, server::TlsStream};
 use tonic::transport::server::TcpIncoming;
 
-use super::{access::{Admission, Folder, Guard, OwnerFiles, certificate, tokens}, grpc, metrics::Counters, web};
+use super::{
+    access::{Admission, Folder, Guard, OwnerFiles, certificate, tokens},
+    grpc,
+    metrics::Counters,
+    web,
+};
 use crate::engine::Runs;
 
 const ANY_LOOPBACK_PORT: (Ipv4Addr, u16) = (Ipv4Addr::LOCALHOST, 0);
@@ -168,7 +178,8 @@ pub fn local_address(data: &Path) -> Result<(String, Endpoint)> {
     // A `serve` that was started without access set up serves anyone on this machine.
     let (file, token_file) =
         if url.try_exists().unwrap_or(true) { (url, Some(token)) } else { (url_file(data), None) };
-    let url = fs::read_to_string(&file).with_context(|| format!("cannot read {}", file.display()))?;
+    let url =
+        fs::read_to_string(&file).with_context(|| format!("cannot read {}", file.display()))?;
     Ok((url, Endpoint { token_file, ca_file: None }))
 }
 

@@ -1,14 +1,23 @@
 //! `coordinator access`. It works on the data directory's files, whether or not it is being served.
 
-use std::{fs, path::{Path, PathBuf}};
+use std::{
+    fs,
+    path::{Path, PathBuf},
+};
 
 use anyhow::{Context, Result, bail};
 use clap::{Args, Subcommand};
 use primfleet_model::ExitStatus;
 use serde_json::json;
 
-use super::{options::{DEFAULT_DATA, DEFAULT_PORT, Global}, output::{show, table}};
-use crate::{api::access::{Folder, Right, certificate::Issued, create_private}, engine::data_dir};
+use super::{
+    options::{DEFAULT_DATA, DEFAULT_PORT, Global},
+    output::{show, table},
+};
+use crate::{
+    api::access::{Folder, Right, certificate::Issued, create_private},
+    engine::data_dir,
+};
 
 const DEFAULT_OUT: &str = "primfleet-access";
 

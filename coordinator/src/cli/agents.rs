@@ -5,7 +5,11 @@ use clap::Args;
 use primfleet_model::{DeviceStatus, ExitStatus};
 use primfleet_proto::{DeviceList, ListDevicesRequest, SetDeviceRequest, Wire};
 
-use super::{connect::{Location, Needs}, options::Global, output::{show, table}};
+use super::{
+    connect::{Location, Needs},
+    options::Global,
+    output::{show, table},
+};
 
 #[derive(Args)]
 pub struct List {
@@ -16,10 +20,7 @@ pub struct List {
 impl List {
     pub(super) async fn run(self, global: &Global) -> Result<ExitStatus> {
         let session = self.location.connect(global, Needs::Reading).await?;
-        show_devices(
-            global,
-            session.runs().list_devices(ListDevicesRequest {}).await?.into_inner(),
-        )
+        show_devices(global, session.runs().list_devices(ListDevicesRequest {}).await?.into_inner())
     }
 }
 

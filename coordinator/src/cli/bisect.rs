@@ -3,9 +3,17 @@
 use anyhow::Result;
 use clap::Args;
 use primfleet_model::{Bisection, ExitStatus};
-use primfleet_proto::{BisectRequest, BisectionRequest, Wire, bisections_client::BisectionsClient, limits::MESSAGE_BYTES};
+use primfleet_proto::{
+    BisectRequest, BisectionRequest, Wire, bisections_client::BisectionsClient,
+    limits::MESSAGE_BYTES,
+};
 
-use super::{connect::{Location, Needs, Session}, options::{Global, Scope}, output::{culprit_text, show}, wait::{self, Stage}};
+use super::{
+    connect::{Location, Needs, Session},
+    options::{Global, Scope},
+    output::{culprit_text, show},
+    wait::{self, Stage},
+};
 
 #[derive(Args)]
 pub struct Bisect {
@@ -48,7 +56,8 @@ impl Bisect {
         eprintln!("{what}{resumed}: {good_commit:.12}..{bad_commit:.12} (commits: {commits})");
         wait::for_resumable(session, &what, async || {
             let request = BisectionRequest { bisection };
-            let status = Bisection::from_wire(client.clone().get_bisection(request).await?.into_inner());
+            let status =
+                Bisection::from_wire(client.clone().get_bisection(request).await?.into_inner());
             let stage = format!("comparison {}", status.runs.len().max(1));
             Ok(match status.exit_status {
                 Some(_) => Stage::Done(status),
@@ -82,4 +91,3 @@ fn text(status: &Bisection) -> String {
     });
     lines.join("\n")
 }
-

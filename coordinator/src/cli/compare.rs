@@ -1,14 +1,25 @@
 //! `coordinator compare`.
 
-use std::{io::{self, IsTerminal}, path::{Path, PathBuf}};
+use std::{
+    io::{self, IsTerminal},
+    path::{Path, PathBuf},
+};
 
 use anyhow::{Error, Result, bail};
 use clap::Args;
 use primfleet_analysis::{Analysis, files};
 use primfleet_model::{ExitStatus, Renames};
 
-use super::{connect::{Location, Needs, Session}, options::{Global, Strictness}, output::{show, warn}, report};
-use crate::{engine::run_id, workflows::results::{self, Operand}};
+use super::{
+    connect::{Location, Needs, Session},
+    options::{Global, Strictness},
+    output::{show, warn},
+    report,
+};
+use crate::{
+    engine::run_id,
+    workflows::results::{self, Operand},
+};
 
 #[derive(Args)]
 pub struct Compare {
@@ -39,7 +50,8 @@ impl Compare {
         let base = self.operand(&self.base, global, &mut session).await?;
         let head = self.operand(&self.head, global, &mut session).await?;
         let config = self.suite.as_ref().map(|_| global.config()).transpose()?;
-        let suite = config.as_ref().map(|config| config.suite(self.suite.as_deref())).transpose()?;
+        let suite =
+            config.as_ref().map(|config| config.suite(self.suite.as_deref())).transpose()?;
         let renames = Renames::new(suite.map_or(&[], |suite| &suite.renames))?;
         let mut data = results::compare(base, head, &renames).map_err(Error::msg)?;
         data.info.gate.fail_on.clone_from(&self.strictness.fail_on);
@@ -47,7 +59,9 @@ impl Compare {
             data.cases.iter_mut().for_each(|case| case.policy = suite.full_policy(&case.case));
             let ids: Vec<&str> = data.cases.iter().map(|case| case.case.as_str()).collect();
             for pattern in suite.unmatched_policies(&ids) {
-                data.info.notes.push(format!("The suite's policy for `{pattern}` matches no case."));
+                data.info
+                    .notes
+                    .push(format!("The suite's policy for `{pattern}` matches no case."));
             }
         }
 
@@ -77,8 +91,7 @@ impl Compare {
         session: &mut Option<Session>,
     ) -> Result<Operand> {
         let Some(run) = names.iter().find_map(|name| as_run(name)) else {
-            let files = names.iter().map(|path| results::read(path, self.arch.as_deref()));
-            return Ok(Operand::Files(files.collect::<Result<_, _>>()?));
+            return Ok(Operand::Files(results::read(names, self.arch.as_deref())?));
         };
         if names.len() > 1 {
             bail!("there is no file `{run}`, and a run must be alone on its side");
@@ -88,7 +101,13 @@ impl Compare {
             None => session.insert(self.location.connect(global, Needs::Reading).await?),
         };
         let folder = tempfile::tempdir()?;
-        report::download(session, run_id(run)?, &[files::VERDICTS, files::RESULTS, files::SAMPLES], folder.path()).await?;
+        report::download(
+            session,
+            run_id(run)?,
+            &[files::VERDICTS, files::RESULTS, files::SAMPLES],
+            folder.path(),
+        )
+        .await?;
         Ok(Operand::Run(Box::new(Analysis::read_parquet(folder.path())?.data)))
     }
 }

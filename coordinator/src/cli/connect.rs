@@ -1,19 +1,37 @@
 //! How a command reaches a coordinator: over the network, or by starting one for itself.
 
-use std::{error::Error, path::{Path, PathBuf}, time::Duration};
+use std::{
+    error::Error,
+    path::{Path, PathBuf},
+    time::Duration,
+};
 
 use anyhow::{Context, Result, bail};
 use clap::Args;
 use primfleet_agent::Options;
 use primfleet_model::{RunId, RunStatus};
-use primfleet_proto::{RunRequest, Wire, connection::{Connection, Endpoint}, limits::MESSAGE_BYTES, mutes_client::MutesClient, nights_client::NightsClient, runs_client::RunsClient};
+use primfleet_proto::{
+    RunRequest, Wire,
+    connection::{Connection, Endpoint},
+    limits::MESSAGE_BYTES,
+    mutes_client::MutesClient,
+    nights_client::NightsClient,
+    runs_client::RunsClient,
+};
 use primfleet_suites::config::Config;
 use tokio::task::JoinHandle;
 use tokio_util::sync::CancellationToken;
 use tonic::{Code, Status};
 
 use super::options::{DEFAULT_DATA, Global};
-use crate::{api::server::{Server, local_address}, engine::{Limits, Runs, data_dir::{InUse, database}}, error::RequestError};
+use crate::{
+    api::server::{Server, local_address},
+    engine::{
+        Limits, Runs,
+        data_dir::{InUse, database},
+    },
+    error::RequestError,
+};
 
 #[derive(Args)]
 #[command(next_help_heading = "Coordinator")]

@@ -5,7 +5,11 @@ use clap::{ArgGroup, Args};
 use primfleet_model::{ExitStatus, Finding, format::short_range};
 use primfleet_proto::{AcceptRequest, ListFindingsRequest, Wire};
 
-use super::{connect::{Location, Needs}, options::Global, output::{show, table}};
+use super::{
+    connect::{Location, Needs},
+    options::Global,
+    output::{show, table},
+};
 
 #[derive(Args)]
 pub struct List {
@@ -23,7 +27,8 @@ impl List {
     pub(super) async fn run(self, global: &Global) -> Result<ExitStatus> {
         let session = self.location.connect(global, Needs::Reading).await?;
         let request = ListFindingsRequest { suite: self.suite.unwrap_or_default(), all: self.all };
-        let findings: Vec<Finding> = Wire::from_wire(session.nights().list_findings(request).await?.into_inner().findings);
+        let findings: Vec<Finding> =
+            Wire::from_wire(session.nights().list_findings(request).await?.into_inner().findings);
         show(global, &findings, || match (&findings[..], self.all) {
             ([], true) => "no findings".into(),
             ([], false) => "no open findings".into(),
@@ -54,7 +59,8 @@ impl Accept {
         let session = self.location.connect(global, Needs::Writing).await?;
         let culprit = self.culprit.unwrap_or_default();
         let request = AcceptRequest { findings: self.findings, culprit, reason: self.reason };
-        let findings: Vec<Finding> = Wire::from_wire(session.nights().accept_findings(request).await?.into_inner().findings);
+        let findings: Vec<Finding> =
+            Wire::from_wire(session.nights().accept_findings(request).await?.into_inner().findings);
         show(global, &findings, || text(&findings))?;
         Ok(ExitStatus::Passed)
     }

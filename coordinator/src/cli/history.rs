@@ -13,8 +13,16 @@ use primfleet_model::{ExitStatus, format::count};
 use primfleet_proto::{HistoryRequest, PruneRequest, histories_client::HistoriesClient};
 use serde_json::Value;
 
-use super::{connect::{Location, Needs}, options::Global, output::show, report::prepare};
-use crate::{api::grpc::{HISTORY_FILES, HISTORY_JSON, HISTORY_TEXT}, engine::compile_filter};
+use super::{
+    connect::{Location, Needs},
+    options::Global,
+    output::show,
+    report::prepare,
+};
+use crate::{
+    api::grpc::{HISTORY_FILES, HISTORY_JSON, HISTORY_TEXT},
+    engine::compile_filter,
+};
 
 #[derive(Args)]
 pub struct Show {
@@ -111,7 +119,8 @@ impl Prune {
         let pruned = client.prune_samples(request).await?.into_inner();
         show(global, &pruned, || {
             let verb = if self.dry_run { "would delete" } else { "deleted" };
-            let (runs, size) = (count(pruned.runs as usize, "run"), pruned.bytes as f64 / f64::from(1 << 20));
+            let (runs, size) =
+                (count(pruned.runs as usize, "run"), pruned.bytes as f64 / f64::from(1 << 20));
             format!("{verb} the raw samples of {runs}: {size:.1} MiB")
         })?;
         Ok(ExitStatus::Passed)

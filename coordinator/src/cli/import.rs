@@ -9,7 +9,11 @@ use primfleet_proto::{ImportRequest, limits::MESSAGE_BYTES};
 use prost::Message;
 use serde_json::json;
 
-use super::{connect::{Location, Needs}, options::Global, output::{show, warn}};
+use super::{
+    connect::{Location, Needs},
+    options::Global,
+    output::{show, warn},
+};
 use crate::workflows::results;
 
 #[derive(Args)]
@@ -32,8 +36,7 @@ pub struct Import {
 
 impl Import {
     pub(super) async fn run(self, global: &Global) -> Result<ExitStatus> {
-        let files = self.files.iter().map(|path| results::read(path, self.arch.as_deref()));
-        let files = files.collect::<Result<Vec<_>, _>>()?;
+        let files = results::read(&self.files, self.arch.as_deref())?;
         if let Some(arch) = &self.arch {
             for file in &files {
                 if let Some(row) = file.rows.iter().find(|row| row.arch != *arch) {

@@ -156,7 +156,10 @@ pub fn main() -> ExitCode {
 fn explain(error: &anyhow::Error) -> (String, ExitStatus) {
     let Some(status) = error.downcast_ref::<Status>() else {
         let not_now = matches!(error.downcast_ref(), Some(RequestError::NotNow(_)));
-        return (format!("{error:#}"), if not_now { ExitStatus::Incomplete } else { ExitStatus::BadInput });
+        return (
+            format!("{error:#}"),
+            if not_now { ExitStatus::Incomplete } else { ExitStatus::BadInput },
+        );
     };
     match status.code() {
         Code::InvalidArgument
@@ -164,9 +167,10 @@ fn explain(error: &anyhow::Error) -> (String, ExitStatus) {
         | Code::OutOfRange
         | Code::Unauthenticated
         | Code::PermissionDenied => (status.message().to_owned(), ExitStatus::BadInput),
-        _ if connect::is_unreachable(status) => {
-            (format!("cannot reach the coordinator: {}", error.root_cause()), ExitStatus::Incomplete)
-        }
+        _ if connect::is_unreachable(status) => (
+            format!("cannot reach the coordinator: {}", error.root_cause()),
+            ExitStatus::Incomplete,
+        ),
         _ => (status.message().to_owned(), ExitStatus::Incomplete),
     }
 }

@@ -69,7 +69,8 @@ impl Remove {
         let session = self.location.connect(global, Needs::Writing).await?;
         let (suite, by) = (self.suite.unwrap_or_default(), self.author.name());
         let request = RemoveMuteRequest { suite, cases: self.cases.clone(), by };
-        let mutes: Vec<Mute> = Wire::from_wire(session.mutes().remove_mute(request).await?.into_inner().mutes);
+        let mutes: Vec<Mute> =
+            Wire::from_wire(session.mutes().remove_mute(request).await?.into_inner().mutes);
         show(global, &mutes, || format!("`{}` is no longer muted", self.cases))?;
         Ok(ExitStatus::Passed)
     }
@@ -88,7 +89,8 @@ impl List {
     pub(super) async fn run(self, global: &Global) -> Result<ExitStatus> {
         let session = self.location.connect(global, Needs::Reading).await?;
         let request = ListMutesRequest { suite: self.suite.unwrap_or_default() };
-        let mutes: Vec<Mute> = Wire::from_wire(session.mutes().list_mutes(request).await?.into_inner().mutes);
+        let mutes: Vec<Mute> =
+            Wire::from_wire(session.mutes().list_mutes(request).await?.into_inner().mutes);
         let rows = mutes.iter().cloned().map(|Mute { suite, cases, until_unix_ms, reason, by }| {
             [suite, cases, utc_time(until_unix_ms), by, reason]
         });
@@ -103,7 +105,8 @@ impl List {
 fn parse_end(text: &str) -> Result<Millis, &'static str> {
     let text = text.trim();
     let day = NaiveDate::parse_from_str(text, "%Y-%m-%d").ok();
-    let end_of_day = day.and_then(|day| day.and_hms_milli_opt(23, 59, 59, 999)).map(|end| end.and_utc());
+    let end_of_day =
+        day.and_then(|day| day.and_hms_milli_opt(23, 59, 59, 999)).map(|end| end.and_utc());
     let end = end_of_day.or_else(|| Some(DateTime::parse_from_rfc3339(text).ok()?.to_utc()));
     let end = end.and_then(|end| Millis::try_from(end.timestamp_millis()).ok());
     end.ok_or("give the year, month and day, such as 2027-01-31")

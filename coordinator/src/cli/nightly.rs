@@ -5,7 +5,12 @@ use clap::Args;
 use primfleet_model::{ExitStatus, Night, NightList, NightState, format::short_range};
 use primfleet_proto::{ListNightsRequest, NightRequest, StartNightRequest, Wire};
 
-use super::{connect::{Location, Needs, Session}, options::Global, output::{culprit_text, local_time, show, table}, wait::{self, Stage}};
+use super::{
+    connect::{Location, Needs, Session},
+    options::Global,
+    output::{culprit_text, local_time, show, table},
+    wait::{self, Stage},
+};
 use crate::workflows::nightly::Nightly;
 
 const TIME_FORMAT: &str = "%F %R %:z";
@@ -49,10 +54,13 @@ impl Start {
         }
         let session = &*session;
         let ask = async || {
-            let status = Night::from_wire(session.nights().get_night(NightRequest { night }).await?.into_inner());
+            let status = Night::from_wire(
+                session.nights().get_night(NightRequest { night }).await?.into_inner(),
+            );
             // A coordinator of this command's own must stay to call the webhook.
             let owes = session.is_coordinator() && status.webhook == Night::WEBHOOK_PENDING;
-            let run = status.runs.first().copied().filter(|_| status.state == NightState::Measuring);
+            let run =
+                status.runs.first().copied().filter(|_| status.state == NightState::Measuring);
             Ok(match status.exit_status {
                 Some(_) if !owes => Stage::Done(Some(status)),
                 _ => wait::step(session, format!("night {night}: {}", status.state), run).await?,
@@ -79,12 +87,15 @@ impl List {
     pub(super) async fn run(self, global: &Global) -> Result<ExitStatus> {
         let session = self.location.connect(global, Needs::Reading).await?;
         if let Some(night) = self.night {
-            let night = Night::from_wire(session.nights().get_night(NightRequest { night }).await?.into_inner());
+            let night = Night::from_wire(
+                session.nights().get_night(NightRequest { night }).await?.into_inner(),
+            );
             show(global, &night, || night_text(&night))?;
         } else {
             let request =
                 ListNightsRequest { suite: self.suite.unwrap_or_default(), limit: self.limit };
-            let list = NightList::from_wire(session.nights().list_nights(request).await?.into_inner());
+            let list =
+                NightList::from_wire(session.nights().list_nights(request).await?.into_inner());
             show(global, &list, || list_text(&list))?;
         }
         Ok(ExitStatus::Passed)
@@ -106,7 +117,8 @@ fn list_text(NightList { schedules, nights }: &NightList) -> String {
             format!("{:.12}", night.head_commit),
             numbers(&night.runs),
             state_text(night),
-            Vec::from_iter(night.culprits.iter().map(|culprit| short_range(&culprit.name()))).join(" "),
+            Vec::from_iter(night.culprits.iter().map(|culprit| short_range(&culprit.name())))
+                .join(" "),
         ]
     });
     let header = ["night", "started", "suite", "tip", "run", "state", "culprits"];

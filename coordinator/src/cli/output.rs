@@ -1,11 +1,16 @@
 //! Printing for people and for programs.
 
-use std::{io::{self, Write}, time::Duration};
+use std::{
+    io::{self, Write},
+    time::Duration,
+};
 
 use anyhow::Result;
 use chrono::{DateTime, Local};
 use comfy_table::{Table, presets};
-use primfleet_model::{ArchStatus, CaseKey, Culprit, Millis, RunState, RunStatus, format::printable};
+use primfleet_model::{
+    ArchStatus, CaseKey, Culprit, Millis, RunState, RunStatus, format::printable,
+};
 use serde::Serialize;
 
 use super::options::Global;
@@ -65,21 +70,25 @@ pub fn progress_text(run: &RunStatus) -> String {
 }
 
 fn arch_text(status: &ArchStatus) -> String {
-    let ArchStatus { arch, state, detail, cases, rounds_done, rounds_planned, build_output } = status;
+    let ArchStatus { arch, state, detail, cases, rounds_done, rounds_planned, build_output } =
+        status;
     match state {
-        RunState::Measuring => format!("{arch}: {rounds_done} of {rounds_planned} rounds of {cases} cases"),
-        RunState::Building if !build_output.is_empty() => format!("{arch}: {state} {detail}: {build_output}"),
+        RunState::Measuring => {
+            format!("{arch}: {rounds_done} of {rounds_planned} rounds of {cases} cases")
+        }
+        RunState::Building if !build_output.is_empty() => {
+            format!("{arch}: {state} {detail}: {build_output}")
+        }
         RunState::Waiting => format!("{arch}: {detail}"),
         _ => format!("{arch}: {state} {detail}").trim_end().to_owned(),
     }
 }
 
 pub fn culprit_text(culprit: &Culprit) -> String {
-    let shown =
-        culprit.cases.iter().take(CASES).map(|effect| {
-            let CaseKey { case, platform } = &effect.key;
-format!("\n  {:>8}  {case} [{}]", effect.text(), platform.arch)
-        });
+    let shown = culprit.cases.iter().take(CASES).map(|effect| {
+        let CaseKey { case, platform } = &effect.key;
+        format!("\n  {:>8}  {case} [{}]", effect.text(), platform.arch)
+    });
     let more = culprit.cases.len().checked_sub(CASES).filter(|&more| more > 0);
     let more = more.map(|more| format!("\n  and {more} more"));
     culprit.text() + &shown.chain(more).collect::<String>()

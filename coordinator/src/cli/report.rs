@@ -1,14 +1,26 @@
 //! `coordinator report`, and how any command fetches and shows a finished run.
 
-use std::{collections::BTreeMap, fs, path::{Path, PathBuf}};
+use std::{
+    collections::BTreeMap,
+    fs,
+    path::{Path, PathBuf},
+};
 
 use anyhow::{Context, Result};
 use clap::Args;
-use primfleet_analysis::{Analysis, files::{self, Draft, RUN_FILES}};
+use primfleet_analysis::{
+    Analysis,
+    files::{self, Draft, RUN_FILES},
+};
 use primfleet_model::{ExitStatus, Origin, RunId, RunState, format::printable};
 use primfleet_proto::RunRequest;
 
-use super::{connect::{Location, Needs, Session}, options::Global, output::show, wait};
+use super::{
+    connect::{Location, Needs, Session},
+    options::Global,
+    output::show,
+    wait,
+};
 use crate::engine::run_id;
 
 #[derive(Args)]
@@ -29,7 +41,8 @@ impl Report {
         let run = run_id(&self.run)?;
         let mut session = self.location.connect(global, Needs::Reading).await?;
         let status = session.status(run).await?;
-        if status.state == RunState::Reporting || (self.wait && status.state != RunState::Finished) {
+        if status.state == RunState::Reporting || (self.wait && status.state != RunState::Finished)
+        {
             // That takes a coordinator: the one that has the directory, or else this process, which
             // can write a report but has no agent to measure with.
             session = self.location.connect(global, Needs::Writing).await?;
@@ -52,7 +65,12 @@ pub fn prepare(out: &Path) -> Result<()> {
 }
 
 /// Prints a finished run's verdicts and where its report is, and returns its exit status.
-pub(super) async fn present(global: &Global, session: &Session, run: RunId, out: Option<&Path>) -> Result<ExitStatus> {
+pub(super) async fn present(
+    global: &Global,
+    session: &Session,
+    run: RunId,
+    out: Option<&Path>,
+) -> Result<ExitStatus> {
     let scratch = tempfile::tempdir()?;
     let (folder, names) = match out {
         Some(out) => (out, &RUN_FILES[..]),

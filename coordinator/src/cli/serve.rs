@@ -11,8 +11,16 @@ use clap::Args;
 use primfleet_model::ExitStatus;
 use primfleet_suites::parse_size;
 
-use super::{options::{DEFAULT_DATA, DEFAULT_PORT, Global}, wait::Interrupts};
-use crate::{api::server::Server, engine::{Limits, Runs}, slurm::SlurmStarter, workflows::{bisect::Bisector, nightly::Nightly}};
+use super::{
+    options::{DEFAULT_DATA, DEFAULT_PORT, Global},
+    wait::Interrupts,
+};
+use crate::{
+    api::server::Server,
+    engine::{Limits, Runs},
+    slurm::SlurmStarter,
+    workflows::{bisect::Bisector, nightly::Nightly},
+};
 
 #[derive(Args)]
 pub struct Serve {

@@ -5,7 +5,11 @@ use clap::Args;
 use primfleet_model::{ExitStatus, Problem, RunStatus};
 use primfleet_proto::{ListRunsRequest, Wire};
 
-use super::{connect::{Location, Needs}, options::Global, output::{local_time, progress_text, show, table}};
+use super::{
+    connect::{Location, Needs},
+    options::Global,
+    output::{local_time, progress_text, show, table},
+};
 use crate::engine::run_id;
 
 #[derive(Args)]
@@ -77,4 +81,3 @@ fn run_text(run: &RunStatus) -> String {
     lines.extend(run.problems.iter().map(Problem::text));
     lines.join("\n")
 }
-

@@ -4,10 +4,18 @@ use std::{path::PathBuf, time::Duration};
 
 use anyhow::{Result, ensure};
 use clap::Args;
-use primfleet_model::{ExitStatus, RunState, RunStatus, Waiver, format::{parse_percentage, printable}};
+use primfleet_model::{
+    ExitStatus, RunState, RunStatus, Waiver,
+    format::{parse_percentage, printable},
+};
 use primfleet_proto::{SubmitRequest, Wire};
 
-use super::{connect::{Location, Needs, Session}, options::{Author, Global, Scope, Strictness}, output::show, report, wait};
+use super::{
+    connect::{Location, Needs, Session},
+    options::{Author, Global, Scope, Strictness},
+    output::show,
+    report, wait,
+};
 
 #[derive(Args)]
 pub struct Submit {
@@ -95,9 +103,12 @@ impl Submit {
     }
 
     fn request(&self) -> Result<SubmitRequest> {
-        let [base, filter] = [&self.base, &self.filter].map(|text| text.as_deref().unwrap_or_default());
+        let [base, filter] =
+            [&self.base, &self.filter].map(|text| text.as_deref().unwrap_or_default());
         Ok(SubmitRequest {
-            deadline_ms: self.deadline.map(|deadline| deadline.as_millis().try_into().unwrap_or(u64::MAX)),
+            deadline_ms: self
+                .deadline
+                .map(|deadline| deadline.as_millis().try_into().unwrap_or(u64::MAX)),
             rebuild: self.rebuild,
             waivers: self.waivers.list()?.into_wire(),
             fail_on: self.strictness.fail_on.clone().into_wire(),
@@ -107,10 +118,18 @@ impl Submit {
         })
     }
 
-    async fn submit(&self, global: &Global, session: &Session, request: SubmitRequest) -> Result<ExitStatus> {
+    async fn submit(
+        &self,
+        global: &Global,
+        session: &Session,
+        request: SubmitRequest,
+    ) -> Result<ExitStatus> {
         let status = RunStatus::from_wire(session.runs().submit(request).await?.into_inner());
         let (run, subject) = (status.run, printable(&status.head_subject));
-        eprintln!("run {run}: {:.12} ({subject}) against {:.12}", status.head_commit, status.base_commit);
+        eprintln!(
+            "run {run}: {:.12} ({subject}) against {:.12}",
+            status.head_commit, status.base_commit
+        );
         status.notes.iter().for_each(|note| eprintln!("{}", printable(note)));
         // Nothing would carry a local run on.
         let owns_run = self.cancel_on_exit || self.location.local;

@@ -1,16 +1,33 @@
 //! `coordinator tune`.
 
-use std::{collections::BTreeMap, path::{Path, PathBuf}};
+use std::{
+    collections::BTreeMap,
+    path::{Path, PathBuf},
+};
 
 use anyhow::{Result, bail};
 use clap::Args;
 use futures::FutureExt;
-use primfleet_model::{ExitStatus, RunState, format::printable, tuning::{CandidateStatus, Purpose, RowOutcome, Settings, TuneReport, TuneStage, TunedRow}};
-use primfleet_proto::{TuneRequest, Wire, limits::MESSAGE_BYTES, tune_event::Event, tuning_client::TuningClient};
+use primfleet_model::{
+    ExitStatus, RunState,
+    format::printable,
+    tuning::{CandidateStatus, Purpose, RowOutcome, Settings, TuneReport, TuneStage, TunedRow},
+};
+use primfleet_proto::{
+    TuneRequest, Wire, limits::MESSAGE_BYTES, tune_event::Event, tuning_client::TuningClient,
+};
 use tonic::Status;
 
-use super::{connect::{Location, Needs, Session}, options::{Global, Scope}, output::{show, table}, wait::{Stage, wait}};
-use crate::{error::RequestError, workflows::tune::{self, MOST_EXHAUSTIVE_ROUNDS}};
+use super::{
+    connect::{Location, Needs, Session},
+    options::{Global, Scope},
+    output::{show, table},
+    wait::{Stage, wait},
+};
+use crate::{
+    error::RequestError,
+    workflows::tune::{self, MOST_EXHAUSTIVE_ROUNDS},
+};
 
 /// The table that `kernels` is built with, and the one that is written where that is not at hand.
 const BUILT_IN_TABLE: &str = "kernels/tuning.toml";
@@ -56,7 +73,8 @@ impl Tune {
         // The winners are shown first, so that they are not lost if the table cannot be written.
         show(global, &report, || text(&report))?;
         report.problems.iter().for_each(|p| eprintln!("{}", printable(&p.text())));
-        let winners: Vec<_> = report.rows.iter().filter(|row| row.outcome == RowOutcome::Tuned).collect();
+        let winners: Vec<_> =
+            report.rows.iter().filter(|row| row.outcome == RowOutcome::Tuned).collect();
         if !winners.is_empty() {
             tune::table::update(path, &winners)?;
         }
@@ -67,14 +85,17 @@ impl Tune {
 
 /// Waits for the report, with the progress of each architecture's stage on standard error.
 async fn follow(session: &Session, request: TuneRequest) -> Result<TuneReport> {
-    let mut client = TuningClient::new(session.connection.clone()).max_decoding_message_size(MESSAGE_BYTES);
+    let mut client =
+        TuningClient::new(session.connection.clone()).max_decoding_message_size(MESSAGE_BYTES);
     let mut events = client.tune(request).await?.into_inner();
     let mut stages: BTreeMap<String, TuneStage> = BTreeMap::new();
     let ask = async || {
         while let Some(event) = events.message().now_or_never() {
             match event?.ok_or_else(|| Status::aborted("the tuning ended early"))?.event {
                 Some(Event::Report(report)) => return Ok(Stage::Done(Wire::from_wire(report))),
-                Some(Event::Stage(stage)) => drop(stages.insert(stage.arch.clone(), Wire::from_wire(stage))),
+                Some(Event::Stage(stage)) => {
+                    drop(stages.insert(stage.arch.clone(), Wire::from_wire(stage)))
+                }
                 None => {}
             }
         }
@@ -106,7 +127,11 @@ fn text(report: &TuneReport) -> String {
         if row.outcome != RowOutcome::Tuned {
             text += &format!("{name}: {}\n", row.reason);
         }
-        let mut wrong = row.standings.iter().skip(1).filter(|standing| standing.status == CandidateStatus::Wrong);
+        let mut wrong = row
+            .standings
+            .iter()
+            .skip(1)
+            .filter(|standing| standing.status == CandidateStatus::Wrong);
         if let Some(first) = wrong.next() {
             let (count, example) = (1 + wrong.count(), settings(&first.config));
             text += &format!("{name}: wrong results from {count} of the grid, such as {example}\n");

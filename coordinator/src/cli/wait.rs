@@ -114,11 +114,18 @@ pub async fn for_resumable<T>(
 }
 
 /// The stage of something that has come to `step`, and waits for `run` if it has one.
-pub async fn step<T>(session: &Session, step: String, run: Option<RunId>) -> Result<Stage<T>, Status> {
+pub async fn step<T>(
+    session: &Session,
+    step: String,
+    run: Option<RunId>,
+) -> Result<Stage<T>, Status> {
     let Some(run) = run else { return Ok(Stage::Busy(step)) };
     let status = session.status(run).await?;
     let (head, base) = (&status.head_commit, &status.base_commit);
-    Ok(Stage::Running(vec![(format!("{step}, run {run}: {head:.12} against {base:.12}: "), status)]))
+    Ok(Stage::Running(vec![(
+        format!("{step}, run {run}: {head:.12} against {base:.12}: "),
+        status,
+    )]))
 }
 
 /// SIGINT and SIGTERM.

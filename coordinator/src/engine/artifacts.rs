@@ -37,7 +37,9 @@ impl Artifacts {
 
     pub fn path(&self, hash: &str) -> Result<PathBuf> {
         if !is_hash(hash) {
-            bail!(RequestError::BadInput("an artifact is named by 64 lower-case hex digits".into()));
+            bail!(RequestError::BadInput(
+                "an artifact is named by 64 lower-case hex digits".into()
+            ));
         }
         Ok(self.folder.join(hash))
     }

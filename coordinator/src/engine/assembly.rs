@@ -118,7 +118,8 @@ impl Assembly {
         let measurements = Vec::with_capacity(self.measurements.values().map(Vec::len).sum());
         let mut data = RunData { info, cases: Vec::new(), measurements, logs: self.logs };
         for (index, arch_run) in run.archs.iter().enumerate() {
-            let [base, head] = Side::BOTH.map(|side| arch_run.built(side).cloned().unwrap_or_default());
+            let [base, head] =
+                Side::BOTH.map(|side| arch_run.built(side).cloned().unwrap_or_default());
             let own_base = run.commit(index, Side::Base);
             for (number, platform_run) in arch_run.platforms.iter().enumerate() {
                 let (platform, first_case) = (data.info.platforms.len(), data.cases.len());

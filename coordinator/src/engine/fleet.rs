@@ -101,11 +101,17 @@ impl Fleet {
     }
 
     /// Drains the devices that go by `name`, or with no reason restores them.
-    pub async fn set_drained(&self, name: String, reason: Option<String>) -> Result<Vec<DeviceStatus>> {
+    pub async fn set_drained(
+        &self,
+        name: String,
+        reason: Option<String>,
+    ) -> Result<Vec<DeviceStatus>> {
         let changed = self.0.dispatcher()?.call(move |core| {
             let ids = core.scheduler.set_drained(&name, reason.as_deref());
             if ids.is_empty() {
-                bail!(RequestError::NotFound(format!("no device, agent or host is called `{name:.80}`")));
+                bail!(RequestError::NotFound(format!(
+                    "no device, agent or host is called `{name:.80}`"
+                )));
             }
             let mut devices = core.scheduler.device_statuses();
             devices.retain(|status| ids.contains(&status.device));
@@ -118,7 +124,11 @@ impl Fleet {
         let demand = |scheduler: &Scheduler| Demand {
             now: scheduler.now(),
             devices: scheduler.demand(),
-            registered_jobs: scheduler.device_statuses().into_iter().map(|it| it.slurm_job).collect(),
+            registered_jobs: scheduler
+                .device_statuses()
+                .into_iter()
+                .map(|it| it.slurm_job)
+                .collect(),
         };
         self.0.inspect(demand).await
     }
@@ -131,7 +141,8 @@ impl Fleet {
     /// A process that writes the commit of an open build lease as a git pack.
     pub async fn pack_source(&self, lease: u64) -> Result<Child> {
         let leased = self.0.inspect(move |scheduler| scheduler.leased_source(lease)).await?;
-        let (recipe, commit) = leased.ok_or(RequestError::NotFound("no such build lease".into()))?;
+        let (recipe, commit) =
+            leased.ok_or(RequestError::NotFound("no such build lease".into()))?;
         self.0.suite(&recipe.suite)?.1.pack(&commit, &recipe.sparse).await
     }
 
@@ -143,9 +154,10 @@ impl Fleet {
     pub async fn evict_artifacts(&self) -> Result<()> {
         let in_use = self.0.inspect(Scheduler::artifacts_in_use).await?;
         let evicted = block_in_place(|| self.artifacts()?.evict(&in_use))?;
-        let forgotten = self.0.dispatcher()?.call(move |core| {
-            evicted.iter().try_for_each(|hash| core.store().forget_builds(hash))
-        });
+        let forgotten = self
+            .0
+            .dispatcher()?
+            .call(move |core| evicted.iter().try_for_each(|hash| core.store().forget_builds(hash)));
         forgotten.await
     }
 
@@ -160,5 +172,7 @@ impl Fleet {
 }
 
 fn register_again(_: UnknownAgent) -> RequestError {
-    RequestError::NotFound("the coordinator does not know this agent or device: register again".into())
+    RequestError::NotFound(
+        "the coordinator does not know this agent or device: register again".into(),
+    )
 }

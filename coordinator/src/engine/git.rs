@@ -67,7 +67,10 @@ impl Repository {
             "+refs/tags/*:refs/tags/*",
         ];
         self.fetch_refs(&refspecs).await.map_err(|error| {
-            RequestError::NotNow(format!("cannot fetch the repo of suite `{}`: {error:#}", self.suite))
+            RequestError::NotNow(format!(
+                "cannot fetch the repo of suite `{}`: {error:#}",
+                self.suite
+            ))
         })?;
         // A remote need not have a HEAD; a revision that needs it is then reported as unknown.
         let _ = self.fetch_refs(&[&format!("+HEAD:{REMOTE_HEAD}")]).await;
@@ -104,7 +107,10 @@ impl Repository {
             || revision.starts_with(['-', '+', '^'])
             || revision.contains(odd)
         {
-            bail!(RequestError::BadInput(format!("{:.80} is not a revision", format!("{revision:?}"))));
+            bail!(RequestError::BadInput(format!(
+                "{:.80} is not a revision",
+                format!("{revision:?}")
+            )));
         }
         let name = revision.split(['~', '^']).next().unwrap_or(revision);
         let full = name.strip_prefix("refs/").unwrap_or(name);
@@ -160,8 +166,9 @@ impl Repository {
             Some(base) if base == commit => (self.lookup(&format!("{commit}^")).await, "no parent"),
             base => (base, "no history in common with the suite's branch"),
         };
-        Ok(base
-            .ok_or_else(|| RequestError::BadInput(format!("{commit:.12} has {lacking}: give --base")))?)
+        Ok(base.ok_or_else(|| {
+            RequestError::BadInput(format!("{commit:.12} has {lacking}: give --base"))
+        })?)
     }
 
     /// `last` and its first parents, oldest first, but for those that `after` has among its ancestors.
@@ -210,7 +217,8 @@ impl Repository {
     /// The first parents of a commit, nearest first.
     pub async fn ancestors(&self, commit: &str, most: usize) -> Result<Vec<String>> {
         let most = format!("--max-count={most}");
-        let listed = self.git(&["rev-list", "--first-parent", "--skip=1", &most, commit, "--"]).await?;
+        let listed =
+            self.git(&["rev-list", "--first-parent", "--skip=1", &most, commit, "--"]).await?;
         Ok(listed.lines().map(str::to_owned).collect())
     }
 
@@ -229,7 +237,8 @@ impl Repository {
     /// Git's patch id of the change from `base` to `head`: equal for the same edits, wherever in
     /// their files they land. Empty if there is no change.
     pub async fn patch_id(&self, base: &str, head: &str) -> Result<String> {
-        let ids = self.patch_ids(&["diff-tree", "-p", "-U0", "--full-index", base, head, "--"]).await?;
+        let ids =
+            self.patch_ids(&["diff-tree", "-p", "-U0", "--full-index", base, head, "--"]).await?;
         Ok(ids.into_iter().next().map(|(id, _)| id).unwrap_or_default())
     }
 
@@ -238,8 +247,19 @@ impl Repository {
         let range = format!("{base}..{head}");
         // The options after the format undo settings that would change a diff's text.
         self.patch_ids(&[
-            "log", "-p", "-U0", "--full-index", "--no-merges", "--format=commit %H", "--no-renames",
-            "--no-ext-diff", "--no-textconv", "--no-color", "--no-show-signature", &range, "--",
+            "log",
+            "-p",
+            "-U0",
+            "--full-index",
+            "--no-merges",
+            "--format=commit %H",
+            "--no-renames",
+            "--no-ext-diff",
+            "--no-textconv",
+            "--no-color",
+            "--no-show-signature",
+            &range,
+            "--",
         ])
         .await
     }

@@ -12,8 +12,8 @@ use primfleet_proto::journal::Spec;
 use primfleet_suites::config::{Config, Suite};
 
 use super::{
-    Fleet, Limits, Repository, Scope, Store, Transaction, finish, scheduler::Scheduler, state::State,
-    submission,
+    Fleet, Limits, Repository, Scope, Store, Transaction, finish, scheduler::Scheduler,
+    state::State, submission,
 };
 use crate::error::RequestError;
 

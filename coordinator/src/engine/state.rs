@@ -79,7 +79,8 @@ impl State {
         let data = std::path::absolute(data)?;
         let mirrors = data.join("mirrors");
         let suites = config.suites.iter();
-        let repositories = suites.map(|(name, suite)| (name.clone(), Repository::new(suite, &mirrors)));
+        let repositories =
+            suites.map(|(name, suite)| (name.clone(), Repository::new(suite, &mirrors)));
         Ok(State {
             dataset: Dataset::open(&data.join("dataset"))?,
             repositories: repositories.collect(),
@@ -112,7 +113,8 @@ impl State {
         query: impl FnOnce(&Store) -> Result<T> + Send + 'static,
     ) -> Result<T> {
         let reader = self.reader.clone();
-        tokio::task::spawn_blocking(move || query(&reader.lock().expect("no holder panics"))).await?
+        tokio::task::spawn_blocking(move || query(&reader.lock().expect("no holder panics")))
+            .await?
     }
 
     /// Looks at the running scheduler; or, where there is none, at what the journal says of it.

@@ -38,7 +38,10 @@ pub(super) async fn spec(state: &State, scope: Scope) -> Result<Spec> {
         bail!(RequestError::bad_input("the size must be more than 0"));
     }
     if !suite.harness.takes_inputs() && (scope.size.is_some() || scope.seed.is_some()) {
-        bail!(RequestError::BadInput(format!("{} benchmarks take no --size or --seed", suite.harness)));
+        bail!(RequestError::BadInput(format!(
+            "{} benchmarks take no --size or --seed",
+            suite.harness
+        )));
     }
     let named = checked_archs(&scope.archs).map_err(RequestError::BadInput)?;
     repository.fetch().await?;
@@ -51,9 +54,13 @@ pub(super) async fn spec(state: &State, scope: Scope) -> Result<Spec> {
         if named.is_empty() { default_archs(state, suite).await? } else { (named, Vec::new()) };
     let (required_archs, left_out): (Vec<_>, Vec<_>) =
         suite.archs.iter().cloned().partition(|arch| archs.contains(arch));
-    notes.extend(left_out.iter().map(|arch| format!("The suite needs {arch}, which this run leaves out.")));
+    notes.extend(
+        left_out.iter().map(|arch| format!("The suite needs {arch}, which this run leaves out.")),
+    );
     if base_commit == head_commit {
-        notes.push("Base and head are the same commit, so this run gauges the fleet's noise.".into());
+        notes.push(
+            "Base and head are the same commit, so this run gauges the fleet's noise.".into(),
+        );
     }
     let name = suite.name.clone();
     let mutes = state.read(move |store| store.mutes(Some(&name), wall_clock())).await?;
@@ -74,7 +81,10 @@ pub(super) async fn spec(state: &State, scope: Scope) -> Result<Spec> {
     })
 }
 
-pub(super) async fn default_archs(state: &State, suite: &Suite) -> Result<(Vec<String>, Vec<String>)> {
+pub(super) async fn default_archs(
+    state: &State,
+    suite: &Suite,
+) -> Result<(Vec<String>, Vec<String>)> {
     if !suite.archs.is_empty() {
         return Ok((suite.archs.clone(), Vec::new()));
     }
@@ -87,14 +97,16 @@ pub(super) async fn default_archs(state: &State, suite: &Suite) -> Result<(Vec<S
             absent.remove(SOFTWARE_ARCH);
         }
         if archs.is_empty() {
-            let what = if absent.iter().any(|arch| arch != SOFTWARE_ARCH) { "GPU" } else { "device" };
+            let what =
+                if absent.iter().any(|arch| arch != SOFTWARE_ARCH) { "GPU" } else { "device" };
             bail!(RequestError::NotNow(format!(
                 "no agent has a {what} in service: start one with `agent --coordinator URL`, or see \
                  `coordinator agents`"
             )));
         }
         let left_out = absent.difference(&archs);
-        let notes = left_out.map(|arch| format!("{arch} is left out: it has no device in service."));
+        let notes =
+            left_out.map(|arch| format!("{arch} is left out: it has no device in service."));
         Ok((archs.iter().cloned().collect(), notes.collect()))
     };
     look.retry(FIRST_AGENT_WAIT).await

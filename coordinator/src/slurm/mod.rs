@@ -32,8 +32,9 @@ impl SlurmStarter {
     pub async fn run(self, url: String) {
         // Several coordinators may submit as one user.
         let hostname = std::fs::read("/proc/sys/kernel/hostname").unwrap_or_default();
-        let identity =
-            Sha256::new().chain_update(hostname).chain_update(self.0.data_dir().as_os_str().as_bytes());
+        let identity = Sha256::new()
+            .chain_update(hostname)
+            .chain_update(self.0.data_dir().as_os_str().as_bytes());
         let identity = hex::encode(&identity.finalize()[..4]);
         let partitions = self.0.config().slurm.iter().map(|(arch, settings)| Partition {
             arch,

@@ -1,6 +1,9 @@
 //! How many jobs one architecture should have. Pure: it is handed the time and what Slurm says.
 
-use std::{collections::{BTreeMap, HashSet}, time::Duration};
+use std::{
+    collections::{BTreeMap, HashSet},
+    time::Duration,
+};
 
 use backon::{BackoffBuilder, ExponentialBuilder};
 use primfleet_model::Millis;
@@ -9,7 +12,10 @@ use super::commands::Job;
 
 /// The pause after a refusal or a job that ended before its agent registered. It doubles until an
 /// agent gets through.
-const PAUSES: ExponentialBuilder = ExponentialBuilder::new().with_min_delay(Duration::from_secs(10)).with_max_delay(Duration::from_secs(600)).without_max_times();
+const PAUSES: ExponentialBuilder = ExponentialBuilder::new()
+    .with_min_delay(Duration::from_secs(10))
+    .with_max_delay(Duration::from_secs(600))
+    .without_max_times();
 
 #[derive(Clone, Copy, Debug)]
 pub struct Demand {
@@ -73,8 +79,7 @@ impl Pool {
         }
 
         let pending = || jobs.iter().filter_map(|job| Some((&job.id, job.pending.as_ref()?)));
-        self.delay =
-            pending().next().map(|(id, reason)| format!("job {id} is pending ({reason})"));
+        self.delay = pending().next().map(|(id, reason)| format!("job {id} is pending ({reason})"));
         if !demand.unfinished {
             let withdraw: Vec<String> = pending().map(|(id, _)| id.clone()).collect();
             self.awaited.extend(withdraw.iter().map(|id| (id.clone(), false)));
@@ -97,7 +102,8 @@ impl Pool {
 
     pub fn failed(&mut self, now: Millis, failure: String) {
         tracing::warn!("Slurm: {failure}");
-        self.not_before = now + PAUSES.build().nth(self.failures).unwrap_or_default().as_millis() as Millis;
+        self.not_before =
+            now + PAUSES.build().nth(self.failures).unwrap_or_default().as_millis() as Millis;
         self.failures += 1;
         self.failure = Some(failure);
     }

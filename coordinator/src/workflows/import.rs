@@ -8,7 +8,10 @@ use primfleet_proto::{ImportRequest, ImportResponse, ImportedFile, journal::Spec
 use tokio::sync::Mutex;
 
 use super::results::{fingerprint, run_of};
-use crate::{engine::{Runs, Store, wall_clock}, error::RequestError};
+use crate::{
+    engine::{Runs, Store, wall_clock},
+    error::RequestError,
+};
 
 /// While this is held, an import that is entered but has no run is one that was interrupted.
 static ONE_AT_A_TIME: Mutex<()> = Mutex::const_new(());

@@ -13,7 +13,10 @@ pub fn exact_cases(cases: impl IntoIterator<Item = String>) -> Vec<CasePair> {
 
 /// A run's verdicts, each under the id by which `spec` asked for its case. Across a rename, that is
 /// not the id that the case has in the run.
-pub fn requested_rows<'a>(analysis: &'a Analysis, spec: &Spec) -> BTreeMap<CaseKey, &'a VerdictRow> {
+pub fn requested_rows<'a>(
+    analysis: &'a Analysis,
+    spec: &Spec,
+) -> BTreeMap<CaseKey, &'a VerdictRow> {
     let renames = spec.renames();
     let index = CaseIndex::new(&renames, analysis.data.cases.iter().map(|case| case.case.as_str()));
     let mut requested: HashMap<&str, Vec<&String>> = HashMap::new();

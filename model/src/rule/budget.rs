@@ -89,9 +89,9 @@ impl Budget {
         let first = |rounds: u32| ratios.get(..rounds as usize);
         let swept = first(self.sweep).is_some_and(|first| first.iter().all(|&d| d > 0.0));
         swept
-            || self
-                .levels()
-                .any(|(look, level)| first(look).is_some_and(|first| sign_flip::p_value(first) <= level))
+            || self.levels().any(|(look, level)| {
+                first(look).is_some_and(|first| sign_flip::p_value(first) <= level)
+            })
     }
 
     /// Each look with its level. With the sweep's chance, they sum to at most the case's level.

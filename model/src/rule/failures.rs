@@ -52,7 +52,8 @@ pub(super) fn compare(cases: &[CaseRounds], level: f64) -> Comparison {
     // Each crash or hang takes a process of its own, so many cases that always die at head, against
     // few that always die at base, are evidence together. That spares each the rounds of its own test.
     let count = |dies: fn(&Summary) -> bool| summaries.iter().filter(|it| dies(it)).count() as u32;
-    let (at_head, at_base) = (count(Summary::always_dies_at_head), count(Summary::always_dies_at_base));
+    let (at_head, at_base) =
+        (count(Summary::always_dies_at_head), count(Summary::always_dies_at_base));
     let many_die = e_value(at_head, at_base) * level * ACROSS_CASES_PART >= 1.0;
 
     let assessed = cases.iter().zip(&summaries).map(|(case, summary)| {
@@ -71,8 +72,10 @@ pub(super) fn compare_fixed(cases: &[CaseRounds], level: f64) -> Vec<Health> {
     let case_level = case_level(&summaries, level);
     let assessed = cases.iter().zip(&summaries).map(|(case, summary)| {
         let (base, head) = (summary.base, summary.head);
-        let mostly_fails = base.is_clean() && head.failures > 0 && 2 * summary.failed_at_head >= head.results;
-        match summary.assess(case, mostly_fails || summary.is_significant(case_level), case_level).0 {
+        let mostly_fails =
+            base.is_clean() && head.failures > 0 && 2 * summary.failed_at_head >= head.results;
+        match summary.assess(case, mostly_fails || summary.is_significant(case_level), case_level).0
+        {
             Health::Unconfirmed if head.only_skips() => Health::SkippedAtHead,
             Health::Unconfirmed => Health::Broke,
             health => health,
@@ -113,7 +116,8 @@ struct Summary {
 
 impl Summary {
     fn of(case: &CaseRounds) -> Summary {
-        let count = |holds: fn(&Round) -> bool| case.rounds.iter().filter(|it| holds(it)).count() as u32;
+        let count =
+            |holds: fn(&Round) -> bool| case.rounds.iter().filter(|it| holds(it)).count() as u32;
         let Round { base, head } = Round::total(case.rounds);
         Summary {
             base,
@@ -243,7 +247,10 @@ mod tests {
             };
             Tally::of(status, Some(1.0), true)
         };
-        base.chars().zip(head.chars()).map(|(b, h)| Round { base: tally(b), head: tally(h) }).collect()
+        base.chars()
+            .zip(head.chars())
+            .map(|(b, h)| Round { base: tally(b), head: tally(h) })
+            .collect()
     }
 
     fn assessed(base: &str, head: &str, copies: usize) -> (Health, bool) {
@@ -293,7 +300,9 @@ mod tests {
             let (mut open, mut alarms) = (vec![1.0], 0.0);
             for flips in 1..=MOST_ROUNDS {
                 let before = |h: usize| open.get(h).copied().unwrap_or(0.0);
-                open = (0..=flips as usize).map(|h| (before(h) + before(h.wrapping_sub(1))) / 2.0).collect();
+                open = (0..=flips as usize)
+                    .map(|h| (before(h) + before(h.wrapping_sub(1))) / 2.0)
+                    .collect();
                 for h in (0..=flips).filter(|&h| e_value(h, flips - h) * level >= 1.0) {
                     alarms += std::mem::take(&mut open[h as usize]);
                 }

@@ -1,7 +1,11 @@
 //! Compares times from invocations that the rule did not schedule: result files, and two stored runs.
 //! No coin ordered them, so significance rests on Student's t or on an allowance.
 
-use super::{Basis, Pair, Timing, estimate::{Estimate, Look}, timing::verdict};
+use super::{
+    Basis, Pair, Timing,
+    estimate::{Estimate, Look},
+    timing::verdict,
+};
 use crate::{Policy, Verdict, stats::median};
 
 /// How much two processes of the same code are assumed to differ at most, beyond the spread of

@@ -55,7 +55,9 @@ pub fn assess(cases: &[CaseRounds], share: f64) -> Vec<Assessment> {
     let evidence: Vec<Evidence> = (timed.iter())
         .map(|(index, pairs)| Evidence { policy: cases[*index].policy, rounds: pairs })
         .collect();
-    for ((index, pairs), (timing, wanted)) in timed.iter().zip(timing::assess(&evidence, timing_share)) {
+    for ((index, pairs), (timing, wanted)) in
+        timed.iter().zip(timing::assess(&evidence, timing_share))
+    {
         let assessment = &mut assessments[*index];
         assessment.timing = Some(timing);
         let untimed_rounds = cases[*index].rounds.len() - pairs.len();

@@ -75,8 +75,8 @@ fn assess_case(case: &Evidence, budget: &Budget) -> (Timing, u32) {
     let estimate = Estimate::of_rounds(rounds);
     let first_look = FIRST_LOOK.min(budget.cap);
     let Some(estimate) = estimate.filter(|_| done >= first_look) else {
-        let change = (!rounds.is_empty())
-            .then(|| median(rounds.iter().map(Pair::log_ratio)).exp_m1());
+        let change =
+            (!rounds.is_empty()).then(|| median(rounds.iter().map(Pair::log_ratio)).exp_m1());
         let timing = Timing { finished: done >= first_look, ..Timing::open(change) };
         return (timing, first_look.max(done));
     };

@@ -8,7 +8,7 @@ use regex::Regex;
 use serde::Deserialize;
 
 use super::{Config, Nightly, Overrides, Repo, Slurm, Suite, values};
-use crate::Harness;
+use crate::{Harness, results::google_name::rename_without_run_options};
 
 const NAME_CHARS: usize = 64;
 
@@ -143,6 +143,13 @@ impl SuiteTable {
             let PolicyTable { cases, resolution, smallest_effect, max_rounds } = policy;
             (cases, Overrides { resolution, smallest_effect, max_rounds })
         });
+        let mut renames = Vec::new();
+        if self.harness == Harness::GoogleBenchmark {
+            renames.push(rename_without_run_options());
+        }
+        for rename in self.rename {
+            renames.push(rename.checked()?);
+        }
         Ok(Suite {
             name: name.to_owned(),
             repo: repo(self.repo, folder),
@@ -151,7 +158,7 @@ impl SuiteTable {
             nightly: self.nightly,
             deadline: self.deadline,
             archs: self.archs,
-            renames: self.rename.into_iter().map(RenameTable::checked).collect::<Result<_, _>>()?,
+            renames,
             waiver_trailers: self.waiver_trailers,
             base_fallback: self.base_fallback,
             overrides: Overrides { resolution, smallest_effect, max_rounds },

@@ -3,12 +3,15 @@
 //! Nothing here starts a process. The caller makes an empty scratch folder for each process, starts
 //! the binary with the arguments given, and sends its standard output to the file named.
 
+mod files;
 mod flags;
 mod google;
+mod google_listing;
 mod native;
 mod nvbench;
 mod pattern;
 mod primbench;
+mod selector;
 #[cfg(test)]
 mod tests;
 
@@ -19,13 +22,11 @@ use std::{
     str::FromStr,
 };
 
-use primfleet_proto::{CaseResult, ListedCase, Status};
+use primfleet_proto::{CaseResult, ListedCase};
 use serde::{Deserialize, de::IntoDeserializer};
 
-use crate::{
-    results::{FILE_BYTES, FormatError, ResultFile},
-    text,
-};
+use self::files::{Files, argument, written};
+use crate::results::{FormatError, ResultFile};
 
 /// How a suite's binaries are driven.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
@@ -75,7 +76,17 @@ pub struct Listing {
     pub args: Vec<String>,
     /// Where its standard output must go.
     pub stdout: PathBuf,
+    /// Further processes to run before [`Listing::read`].
+    pub probes: Vec<Probe>,
     files: Files,
+}
+
+/// A process that finds something out about a binary. It may fail, or be left out.
+#[derive(Clone, Debug)]
+pub struct Probe {
+    pub args: Vec<String>,
+    /// Where both of its output streams must go.
+    pub output: PathBuf,
 }
 
 /// A process that runs some of a binary's cases.
@@ -101,18 +112,13 @@ pub struct Progress {
     pub damage: Option<String>,
 }
 
-/// Where one process writes, and whose it is.
-#[derive(Clone, Debug)]
-struct Files {
-    harness: Harness,
-    binary: String,
-    scratch: PathBuf,
-}
-
 /// The part of a harness that differs from tool to tool.
 trait Tool {
     fn list(&self, files: &Files, args: &[String], grid: bool)
     -> Result<Vec<String>, HarnessError>;
+    fn probes(&self, _files: &Files, _args: &[String]) -> Vec<Probe> {
+        Vec::new()
+    }
     fn listed(&self, files: &Files) -> Result<Vec<ListedCase>, HarnessError>;
     fn run(&self, request: Request) -> Result<Selection, HarnessError>;
     fn progress(&self, files: &Files, cases: &[ListedCase]) -> Result<Progress, HarnessError>;
@@ -185,7 +191,8 @@ impl Binary<'_> {
         self.harness.check_args(self.args)?;
         let files = self.files(scratch)?;
         let args = self.harness.tool().list(&files, self.args, grid)?;
-        Ok(Listing { args, stdout: files.stdout(), files })
+        let probes = self.harness.tool().probes(&files, self.args);
+        Ok(Listing { args, stdout: files.stdout(), probes, files })
     }
 
     /// How to run as many of `cases` as one command line can select; call again for the others.
@@ -253,39 +260,13 @@ impl Launch {
             reported.entry(result.case.clone()).or_insert(result);
         }
         progress.results = self.cases.iter().filter_map(|case| reported.remove(case)).collect();
-        if self.files.harness != Harness::Native {
-            // These tools carry on after a device fault, which fails every later case of the
-            // process. So only the first failure counts; the others stay to be run again.
-            let mut failures = 0;
-            progress.results.retain(|result| {
-                result.status() != Status::Failed || {
-                    failures += 1;
-                    failures == 1
-                }
-            });
-        }
         Ok(progress)
     }
 
     /// A cheap number that changes whenever [`Launch::read`] may have more to say.
     pub fn bytes_written(&self) -> u64 {
-        let files = [self.files.stdout(), self.files.results()];
+        let files = [self.files.stdout(), self.files.results(), self.files.log()];
         files.iter().filter_map(|file| fs::metadata(file).ok()).map(|file| file.len()).sum()
-    }
-}
-
-impl Files {
-    fn stdout(&self) -> PathBuf {
-        self.scratch.join("stdout")
-    }
-
-    fn results(&self) -> PathBuf {
-        self.scratch.join("results.json")
-    }
-
-    /// What the ids of Google Benchmark's and NVBench's cases begin with.
-    fn binary_name(&self) -> &str {
-        self.binary.rsplit('/').next().unwrap_or_default()
     }
 }
 
@@ -293,20 +274,5 @@ impl From<ResultFile> for Progress {
     fn from(file: ResultFile) -> Progress {
         let results = file.rows.into_iter().map(|row| row.result).collect();
         Progress { results, damage: file.damage }
-    }
-}
-
-fn argument(path: &Path) -> String {
-    path.to_string_lossy().into_owned()
-}
-
-/// A file that the process has not made yet is empty.
-fn written(path: &Path) -> Result<String, HarnessError> {
-    match text::read(path, FILE_BYTES) {
-        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(String::new()),
-        Err(error) if error.kind() == io::ErrorKind::FileTooLarge => {
-            Err(FormatError::new(format!("its output is {error}")).into())
-        }
-        other => Ok(other?),
     }
 }

@@ -4,15 +4,12 @@
 
 use std::{path::Path, sync::LazyLock};
 
-use csv::StringRecord;
 use primfleet_proto::CaseResult;
 use regex::Regex;
 
 use super::{Device, FormatError, PER_ITEM, ResultFile, Row, measured, positive, primbench};
-use crate::text::{is_remark, line_of};
+use crate::{CsvRow, CsvTable, text::is_remark};
 
-/// How far down the header may be.
-const TITLE_LINES: usize = 100;
 /// What a spreadsheet keeps of a number that it shows as `7.56E+11`.
 const SPREADSHEET_DIGITS: usize = 3;
 
@@ -31,16 +28,12 @@ struct Header {
 
 /// `None` if the text has no header of primbench's.
 pub fn read(text: &str, path: &Path) -> Option<Result<ResultFile, FormatError>> {
-    let mut above = 0;
-    let header = text.split_inclusive(['\n', '\r']).take(2 * TITLE_LINES).find_map(|line| {
-        let header = Header::parse(line);
-        above += if header.is_none() { line.len() } else { 0 };
-        header
-    })?;
-    let (above, table) = text.split_at(above);
-    let file = header.and_then(|header| header.read(table, above.lines().count()));
+    let (table, header) = CsvTable::find(text, Header::parse)?;
+    let file =
+        header.and_then(|header| Header { delimiter: table.separator, ..header }.read(&table));
     Some(file.map(|mut file| {
-        let titles = above.lines().filter(|line| !is_remark(line.trim_matches([',', ';', '"'])));
+        let titles =
+            table.titles().lines().filter(|line| !is_remark(line.trim_matches([',', ';', '"'])));
         let titles: Vec<_> = titles.map(str::to_owned).collect();
         file.warn("lines above the header were left out", &titles);
 
@@ -53,64 +46,46 @@ pub fn read(text: &str, path: &Path) -> Option<Result<ResultFile, FormatError>> 
     }))
 }
 
-fn records(text: &str, delimiter: u8) -> csv::StringRecordsIntoIter<&[u8]> {
-    let mut builder = csv::ReaderBuilder::new();
-    builder.delimiter(delimiter).has_headers(false).flexible(true).trim(csv::Trim::All);
-    builder.from_reader(text.as_bytes()).into_records()
-}
-
 /// The number of cells up to the last that holds something.
-fn width(record: &StringRecord) -> usize {
-    record.len() - record.iter().rev().take_while(|cell| cell.is_empty()).count()
+fn width(cells: &[&str]) -> usize {
+    cells.len() - cells.iter().rev().take_while(|cell| cell.is_empty()).count()
 }
 
 impl Header {
     /// `None` if the line is not meant as primbench's header.
-    fn parse(line: &str) -> Option<Result<Header, FormatError>> {
-        b",;\t".iter().find_map(|&delimiter| {
-            let record = records(line, delimiter).next()?.ok()?;
-            let column = |name: &str| {
-                record.iter().position(|cell| cell.replace(' ', "_").eq_ignore_ascii_case(name))
-            };
-            let bytes = column("bytes_per_second");
-            // Google Benchmark's CSV has these columns too.
-            bytes.or(column("items_per_second")).filter(|_| column("real_time").is_none())?;
-            let needed = |name| {
-                column(name).ok_or(FormatError(format!("the header lacks the column `{name}`")))
-            };
-            Some(needed("name").and_then(|name| {
-                let items = needed("items_per_second")?;
-                Ok(Header { delimiter, columns: width(&record), name, items, bytes })
-            }))
-        })
+    fn parse(cells: &[&str]) -> Option<Result<Header, FormatError>> {
+        let column = |name: &str| {
+            cells.iter().position(|cell| cell.replace(' ', "_").eq_ignore_ascii_case(name))
+        };
+        let bytes = column("bytes_per_second");
+        // Google Benchmark's CSV has these columns too.
+        bytes.or(column("items_per_second")).filter(|_| column("real_time").is_none())?;
+        let needed =
+            |name| column(name).ok_or(FormatError(format!("the header lacks the column `{name}`")));
+        Some(needed("name").and_then(|name| {
+            let items = needed("items_per_second")?;
+            Ok(Header { delimiter: b',', columns: width(cells), name, items, bytes })
+        }))
     }
 
-    fn read(&self, table: &str, lines_above: usize) -> Result<ResultFile, FormatError> {
+    fn read(&self, table: &CsvTable) -> Result<ResultFile, FormatError> {
         let mut file = ResultFile::default();
         let mut rounded = true;
-        let mut records = records(table, self.delimiter).skip(1).peekable();
-        while let Some(record) = records.next() {
-            let record = record.map_err(|error| FormatError(error.to_string()))?;
-            if width(&record) == 0 {
-                continue;
+        let read_row = |CsvRow { line, cells, is_unended }: CsvRow| {
+            if width(&cells) == 0 {
+                return Ok(());
             }
-            let unended = records.peek().is_none() && !table.ends_with(['\n', '\r']);
-            if record.len() < self.columns && unended {
+            if cells.len() < self.columns && is_unended {
                 file.warnings.push("cut off: only whole rows were read".into());
-                continue;
+                return Ok(());
             }
-            file.rows.push(self.row(&record).map_err(|cause| {
-                let start = record.position().map_or(0, |position| position.byte() as usize);
-                let blank = table.bytes().skip(start).take_while(u8::is_ascii_whitespace).count();
-                FormatError(format!(
-                    "line {}: {cause}",
-                    lines_above + line_of(table, start + blank)
-                ))
-            })?);
-            rounded &= record[self.items].split_once('E').is_some_and(|(digits, _)| {
+            file.rows.push(self.row(&cells).map_err(|cause| format!("line {line}: {cause}"))?);
+            rounded &= cells[self.items].split_once('E').is_some_and(|(digits, _)| {
                 digits.bytes().filter(u8::is_ascii_digit).count() <= SPREADSHEET_DIGITS
             });
-        }
+            Ok(())
+        };
+        table.for_each_row(read_row).map_err(FormatError)?;
         if rounded && !file.rows.is_empty() {
             file.warnings.push(
                 "a spreadsheet has rounded the rates to three digits, which moves each by up to \
@@ -121,16 +96,16 @@ impl Header {
         Ok(file)
     }
 
-    fn row(&self, record: &StringRecord) -> Result<Row, String> {
+    fn row(&self, record: &[&str]) -> Result<Row, String> {
         if record.len() < self.columns || width(record) > self.columns {
             return Err(format!("{} cells under a header of {}", record.len(), self.columns));
         }
-        let name = &record[self.name];
+        let name = record[self.name];
         if name.is_empty() {
             return Err("the name is empty".into());
         }
-        let items = self.number(&record[self.items])?;
-        let bytes = self.bytes.map(|column| self.number(&record[column])).transpose()?;
+        let items = self.number(record[self.items])?;
+        let bytes = self.bytes.map(|column| self.number(record[column])).transpose()?;
         Ok(Row {
             name: name.to_owned(),
             parameters: primbench::parameters(name),

@@ -12,6 +12,7 @@ use std::{
 
 use flate2::read::MultiGzDecoder;
 use polars::prelude::*;
+use primfleet_suites::CsvTable;
 use regex::Regex;
 
 use super::History;
@@ -21,8 +22,6 @@ use rows::{Columns, Rows};
 
 /// The most CSV that is read, once unpacked. Parquet has no limit.
 const TEXT_BYTES: u64 = 1 << 30;
-/// Titles and remarks may fill this many lines above the header.
-const PREAMBLE: usize = 50;
 
 pub fn read(path: &Path, filter: Option<&Regex>) -> Result<History, Error> {
     let io_error = |cause| Error::Io { path: path.into(), cause };
@@ -58,7 +57,10 @@ pub fn read(path: &Path, filter: Option<&Regex>) -> Result<History, Error> {
 }
 
 fn too_long() -> String {
-    format!("it holds more than {} of text: convert it to parquet", primfleet_model::format::size(TEXT_BYTES))
+    format!(
+        "it holds more than {} of text: convert it to parquet",
+        primfleet_model::format::size(TEXT_BYTES)
+    )
 }
 
 fn text<'a>(bytes: &[u8], filter: Option<&'a Regex>) -> Result<Rows<'a>, String> {
@@ -69,62 +71,27 @@ fn text<'a>(bytes: &[u8], filter: Option<&'a Regex>) -> Result<Rows<'a>, String>
     if malformed {
         return Err("it is neither parquet nor UTF-8 text: save it as CSV in UTF-8".to_owned());
     }
-    let (start, separator, columns) = header(&text)?;
-    let mark = match separator {
+    // Of the lines that are no header, the nearest miss says what is wrong.
+    let mut nearest: Option<(usize, String)> = None;
+    let found = CsvTable::find(&text, |cells| match Columns::find(cells) {
+        Ok(columns) => Some(columns),
+        Err(miss) => {
+            if nearest.as_ref().is_none_or(|nearest| miss.0 < nearest.0) {
+                nearest = Some(miss);
+            }
+            None
+        }
+    });
+    let (table, columns) =
+        found.ok_or_else(|| nearest.map_or("it is empty".to_owned(), |(_, why)| why))?;
+    let mark = match table.separator {
         b',' => Mark::Point,
         b';' => Mark::Unknown,
         _ => Mark::PointIfAny,
     };
     let mut rows = Rows::new(columns, mark, "line", filter);
-    let mut reader = records(&text[start..], separator);
-    let mut record = csv::StringRecord::new();
-    let (mut counted, mut line) = (0, 1);
-    while reader.read_record(&mut record).map_err(|cause| cause.to_string())? {
-        // A record's position lies before the line ends that precede it.
-        let after =
-            &text[start + record.position().map_or(0, |position| position.byte() as usize)..];
-        let at = text.len() - after.trim_start_matches(['\r', '\n']).len();
-        let passed = &text[counted..at];
-        line += passed.matches('\n').count().max(passed.matches('\r').count());
-        counted = at;
-        rows.add(line, &record.iter().map(unpadded).collect::<Vec<_>>())?;
-    }
+    table.for_each_row(|row| rows.add(row.line, &row.cells))?;
     Ok(rows)
-}
-
-fn records(text: &str, separator: u8) -> csv::Reader<&[u8]> {
-    csv::ReaderBuilder::new()
-        .delimiter(separator)
-        .has_headers(false)
-        .flexible(true)
-        .from_reader(text.as_bytes())
-}
-
-/// After a space, the reader takes quotes for text.
-fn unpadded(cell: &str) -> &str {
-    let trimmed = cell.trim();
-    let quoted = trimmed.strip_prefix('"').and_then(|rest| rest.strip_suffix('"'));
-    quoted.filter(|_| cell.starts_with(' ')).unwrap_or(trimmed)
-}
-
-/// The header's offset, the separator that it uses, and its columns.
-fn header(text: &str) -> Result<(usize, u8, Columns), String> {
-    let mut nearest: Option<(usize, String)> = None;
-    let mut start = 0;
-    for line in text.split_inclusive(['\n', '\r']).take(2 * PREAMBLE) {
-        for separator in *b",;\t|" {
-            let Some(Ok(record)) = records(line, separator).into_records().next() else { continue };
-            match Columns::find(&record.iter().collect::<Vec<_>>()) {
-                Ok(columns) => return Ok((start, separator, columns)),
-                Err(miss) if nearest.as_ref().is_none_or(|nearest| miss.0 < nearest.0) => {
-                    nearest = Some(miss)
-                }
-                Err(_) => {}
-            }
-        }
-        start += line.len();
-    }
-    Err(nearest.map_or("it is empty".to_owned(), |(_, why)| why))
 }
 
 fn parquet(file: File, filter: Option<&Regex>) -> Result<Rows<'_>, String> {

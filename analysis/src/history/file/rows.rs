@@ -13,12 +13,12 @@ use super::{
     order,
 };
 use crate::{
+    frame::WELL_FORMED,
     history::{
         History,
         series::{self, Environments, KEY_COLUMNS, Key, Point, usable},
     },
-    frame::WELL_FORMED,
-    };
+};
 
 /// The first three are required. The others keep apart what must not be pooled, and mark changes
 /// of environment, so that primfleet's own files can be read too.
@@ -123,7 +123,10 @@ pub struct Rows<'a> {
 }
 
 fn quoted(cell: &str) -> String {
-    format!("`{}`", primfleet_model::format::one_line(&cell.chars().take(QUOTED_CHARS).collect::<String>()))
+    format!(
+        "`{}`",
+        primfleet_model::format::one_line(&cell.chars().take(QUOTED_CHARS).collect::<String>())
+    )
 }
 
 impl<'a> Rows<'a> {
@@ -221,7 +224,8 @@ impl<'a> Rows<'a> {
     }
 
     fn group_batch(&mut self) {
-        let Batch { texts, sizes, seeds, readings } = std::mem::replace(&mut self.batch, Batch::new());
+        let Batch { texts, sizes, seeds, readings } =
+            std::mem::replace(&mut self.batch, Batch::new());
         let mut columns = Vec::from(texts.map(|column| column.finish().into_column()));
         columns.extend([Column::new("size".into(), sizes), Column::new("seed".into(), seeds)]);
         let frame = DataFrame::new(readings.len(), columns).expect(WELL_FORMED);
@@ -273,7 +277,11 @@ impl<'a> Rows<'a> {
         names.sort_by_key(|(_, number)| *number);
         let each = self.groups.values().map(|readings| {
             let mut seen = HashSet::new();
-            readings.iter().map(|(point, _)| point.commit).filter(|&commit| seen.insert(commit)).collect()
+            readings
+                .iter()
+                .map(|(point, _)| point.commit)
+                .filter(|&commit| seen.insert(commit))
+                .collect()
         });
         let places = order::places(names.len(), each).map_err(|(a, b)| {
             let (a, b) = (quoted(&names[a as usize].0), quoted(&names[b as usize].0));
@@ -286,13 +294,20 @@ impl<'a> Rows<'a> {
             ..point
         };
         let groups = (self.groups.into_iter())
-            .map(|(key, readings)| (key, one_for_each_commit(readings.into_iter().map(point).collect())))
+            .map(|(key, readings)| {
+                (key, one_for_each_commit(readings.into_iter().map(point).collect()))
+            })
             .collect();
         names.sort_by_key(|(_, number)| places[*number as usize]);
         let notes = (self.untimed > 0)
             .then(|| format!("Left out {} with no time.", count(self.untimed, "row")));
         let commits = names.into_iter().map(|(name, _)| name).collect();
-        Ok(History::new(title, commits, self.environments.series(groups), notes.into_iter().collect()))
+        Ok(History::new(
+            title,
+            commits,
+            self.environments.series(groups),
+            notes.into_iter().collect(),
+        ))
     }
 }
 

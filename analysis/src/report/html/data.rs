@@ -117,8 +117,7 @@ impl<'a> Data<'a> {
         texts.sort_by_key(|&(_, number)| number);
 
         let platforms = view.platforms.iter().enumerate();
-        let groups =
-            view.groups.iter().map(|group| (group.title.as_str(), group.rows.clone()));
+        let groups = view.groups.iter().map(|group| (group.title.as_str(), group.rows.clone()));
         let summaries = compared.summaries.iter();
         Data {
             coverage: threshold(COVERAGE),

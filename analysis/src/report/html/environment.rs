@@ -4,11 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use maud::{Markup, html};
 
-use primfleet_model::format::{number, self, short_commit};
-use crate::{
-    model::Measurement,
-    report::view::View,
-    };
+use crate::{model::Measurement, report::view::View};
+use primfleet_model::format::{self, number, short_commit};
 
 pub fn render(view: &View) -> Markup {
     let info = view.info;

@@ -7,15 +7,13 @@ mod overview;
 
 use maud::{Markup, html};
 
-use primfleet_model::format::{count, number, self, short_commit};
 use super::{
     architectures::Architectures,
     headline::{Answer, Headline},
     view::View,
 };
-use crate::{
-    page,
-    };
+use crate::page;
+use primfleet_model::format::{self, count, number, short_commit};
 
 /// Further reasons for not running are left to the table of cases.
 const OMISSIONS: usize = 50;
@@ -56,7 +54,12 @@ pub fn render(view: &View) -> String {
         (logs(view))
         (environment::render(view))
     };
-    page::document(&headline.title, body, &data::Data::of(view, &compared), include_str!("report.js"))
+    page::document(
+        &headline.title,
+        body,
+        &data::Data::of(view, &compared),
+        include_str!("report.js"),
+    )
 }
 
 fn header(view: &View, headline: &Headline) -> Markup {

@@ -2,7 +2,6 @@
 
 use maud::{Markup, html};
 
-use primfleet_model::format::{count, number, percent};
 use crate::{
     Verdict,
     report::{
@@ -11,7 +10,8 @@ use crate::{
         traits::family_title,
         view::{Row, View},
     },
-    };
+};
+use primfleet_model::format::{count, number, percent};
 
 /// Groups beyond these are folded away.
 const SHOWN: usize = 8;

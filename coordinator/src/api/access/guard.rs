@@ -141,7 +141,9 @@ async fn handle(State(guard): State<Arc<Guard>>, request: Request) -> Response {
 impl AccessError {
     fn status(&self) -> Status {
         match self {
-            AccessError::NoToken | AccessError::UnknownToken => Status::unauthenticated(self.to_string()),
+            AccessError::NoToken | AccessError::UnknownToken => {
+                Status::unauthenticated(self.to_string())
+            }
             // Agents wait this out, where a refusal would end them.
             AccessError::Unreadable => Status::internal(self.to_string()),
             _ => Status::permission_denied(self.to_string()),

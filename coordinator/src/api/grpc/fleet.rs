@@ -6,9 +6,11 @@ use anyhow::{Context, Result, bail, ensure};
 use primfleet_model::is_arch;
 use primfleet_proto::{
     AcquireRequest, AcquireResponse, ArtifactChunk, Chunk, CompleteRequest, CompleteResponse,
-    FetchArtifactRequest, FetchSourceRequest, HeartbeatRequest, HeartbeatResponse,
-    LeaveRequest, LeaveResponse, RegisterRequest, RegisterResponse, UploadArtifactResponse,
-    complete_request::Outcome, fleet_server, limits::{ARTIFACT_BYTES, LOG_BYTES},
+    FetchArtifactRequest, FetchSourceRequest, HeartbeatRequest, HeartbeatResponse, LeaveRequest,
+    LeaveResponse, RegisterRequest, RegisterResponse, UploadArtifactResponse,
+    complete_request::Outcome,
+    fleet_server,
+    limits::{ARTIFACT_BYTES, LOG_BYTES},
 };
 use sha2::{Digest, Sha256};
 use tokio::task::block_in_place;
@@ -44,7 +46,12 @@ impl fleet_server::Fleet for FleetService {
 
     async fn heartbeat(&self, request: Request<HeartbeatRequest>) -> Answer<HeartbeatResponse> {
         let HeartbeatRequest { agent, held, progress } = request.into_inner();
-        answer(self.0.heartbeat(agent, held, progress).await.map(|revoked| HeartbeatResponse { revoked }))
+        answer(
+            self.0
+                .heartbeat(agent, held, progress)
+                .await
+                .map(|revoked| HeartbeatResponse { revoked }),
+        )
     }
 
     async fn acquire(&self, request: Request<AcquireRequest>) -> Answer<AcquireResponse> {
@@ -63,7 +70,12 @@ impl fleet_server::Fleet for FleetService {
             }
             _ => {}
         }
-        answer(self.0.complete(agent, lease, outcome).await.map(|accepted| CompleteResponse { accepted }))
+        answer(
+            self.0
+                .complete(agent, lease, outcome)
+                .await
+                .map(|accepted| CompleteResponse { accepted }),
+        )
     }
 
     async fn leave(&self, request: Request<LeaveRequest>) -> Answer<LeaveResponse> {
@@ -144,11 +156,7 @@ async fn send_source(fleet: Fleet, lease: u64, sink: Sink<Chunk>) -> Result<()> 
     Ok(())
 }
 
-async fn send_artifact(
-    fleet: Fleet,
-    hash: String,
-    sink: Sink<Chunk>,
-) -> Result<()> {
+async fn send_artifact(fleet: Fleet, hash: String, sink: Sink<Chunk>) -> Result<()> {
     let path = fleet.artifacts()?.path(&hash)?;
     match tokio::fs::File::open(&path).await {
         Err(error) if error.kind() == io::ErrorKind::NotFound => {}

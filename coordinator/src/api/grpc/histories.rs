@@ -3,9 +3,7 @@
 use std::fs;
 
 use anyhow::Result;
-use primfleet_proto::{
-    FileChunk, HistoryRequest, PruneRequest, Pruned, histories_server,
-};
+use primfleet_proto::{FileChunk, HistoryRequest, PruneRequest, Pruned, histories_server};
 use tonic::Request;
 
 use super::{Answer, Sink, Streamed, answer, stream};

@@ -15,17 +15,30 @@ use anyhow::Result;
 use futures::Stream;
 pub use histories::{HISTORY_FILES, HISTORY_JSON, HISTORY_TEXT};
 use primfleet_proto::{
-    SubmitRequest, Wire, bisections_server::BisectionsServer, fleet_server::FleetServer,
-    histories_server::HistoriesServer, limits::{CHUNK_BYTES, MESSAGE_BYTES}, mutes_server::MutesServer,
-    nights_server::NightsServer, runs_server::RunsServer, tuning_server::TuningServer,
+    SubmitRequest, Wire,
+    bisections_server::BisectionsServer,
+    fleet_server::FleetServer,
+    histories_server::HistoriesServer,
+    limits::{CHUNK_BYTES, MESSAGE_BYTES},
+    mutes_server::MutesServer,
+    nights_server::NightsServer,
+    runs_server::RunsServer,
+    tuning_server::TuningServer,
 };
 pub use standard::with_standard;
-use tokio::{io::{AsyncRead, AsyncReadExt}, sync::mpsc};
+use tokio::{
+    io::{AsyncRead, AsyncReadExt},
+    sync::mpsc,
+};
 use tokio_stream::wrappers::ReceiverStream;
 use tonic::{Response, Status, service::Routes};
 
 use self::{fleet::FleetService, runs::RunsService};
-use crate::{engine::{Runs, Scope}, error::RequestError, workflows::{bisect::Bisector, gate::Mutes, history::Histories, nightly::Nightly, tune::Tuner}};
+use crate::{
+    engine::{Runs, Scope},
+    error::RequestError,
+    workflows::{bisect::Bisector, gate::Mutes, history::Histories, nightly::Nightly, tune::Tuner},
+};
 
 /// Each method needs a line in `access/rights.rs` too.
 pub fn services(runs: &Runs) -> Routes {
@@ -35,8 +48,12 @@ pub fn services(runs: &Runs) -> Routes {
         .add_service(MutesServer::new(Mutes(runs.clone())))
         .add_service(NightsServer::new(Nightly { runs: runs.clone() }))
         .add_service(TuningServer::new(Tuner(runs.clone())))
-        .add_service(FleetServer::new(FleetService(runs.fleet())).max_decoding_message_size(MESSAGE_BYTES))
-        .add_service(RunsServer::new(RunsService(runs.clone())).max_decoding_message_size(MESSAGE_BYTES))
+        .add_service(
+            FleetServer::new(FleetService(runs.fleet())).max_decoding_message_size(MESSAGE_BYTES),
+        )
+        .add_service(
+            RunsServer::new(RunsService(runs.clone())).max_decoding_message_size(MESSAGE_BYTES),
+        )
 }
 
 fn scope(request: SubmitRequest) -> Scope {

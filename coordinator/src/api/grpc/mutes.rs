@@ -1,7 +1,9 @@
 //! The service behind `coordinator mute`, `unmute` and `mutes`.
 
 use primfleet_model::Mute;
-use primfleet_proto::{self as proto, ListMutesRequest, MuteList, RemoveMuteRequest, Wire, mutes_server};
+use primfleet_proto::{
+    self as proto, ListMutesRequest, MuteList, RemoveMuteRequest, Wire, mutes_server,
+};
 use tonic::Request;
 
 use super::{Answer, answer};

@@ -47,7 +47,8 @@ impl runs_server::Runs for RunsService {
 
     async fn set_device(&self, request: Request<SetDeviceRequest>) -> Answer<DeviceList> {
         let SetDeviceRequest { name, drain, reason } = request.into_inner();
-        let changed = self.0.fleet().set_drained(name, drain.then(|| format!("{reason:.500}"))).await;
+        let changed =
+            self.0.fleet().set_drained(name, drain.then(|| format!("{reason:.500}"))).await;
         answer(changed.map(|devices| DeviceList { devices: devices.into_wire() }))
     }
 
@@ -89,10 +90,13 @@ impl runs_server::Runs for RunsService {
 
 fn submission(request: Request<SubmitRequest>) -> Result<Submission> {
     let (caller, request) = (Caller::of(&request), request.into_inner());
-    let signed = |waiver: Waiver| Waiver { by: caller.name(&waiver.by), commits: Vec::new(), ..waiver };
+    let signed =
+        |waiver: Waiver| Waiver { by: caller.name(&waiver.by), commits: Vec::new(), ..waiver };
     let fail_on = request.fail_on.iter().map(|name| {
         name.parse::<FailOn>().map_err(|_| {
-            RequestError::BadInput(format!("a run can fail on removed or inconclusive, not `{name:.80}`"))
+            RequestError::BadInput(format!(
+                "a run can fail on removed or inconclusive, not `{name:.80}`"
+            ))
         })
     });
     Ok(Submission {
@@ -107,7 +111,8 @@ fn submission(request: Request<SubmitRequest>) -> Result<Submission> {
 
 async fn send_report(runs: Runs, request: RunRequest, sink: Sink<FileChunk>) -> Result<()> {
     let folder = runs.folder(run_id(&request.run)?).await?;
-    let is_wanted = |name: &&str| request.files.is_empty() || request.files.iter().any(|it| it == name);
+    let is_wanted =
+        |name: &&str| request.files.is_empty() || request.files.iter().any(|it| it == name);
     let names: Vec<&str> = RUN_FILES.into_iter().filter(is_wanted).collect();
     for name in names {
         if folder.join(name).exists() {

@@ -21,7 +21,8 @@ impl Tuning for Tuner {
             let announcing = async {
                 let announce = async {
                     while let Some(stage) = started.recv().await {
-                        sink.send(TuneEvent { event: Some(Event::Stage(stage.into_wire())) }).await?;
+                        sink.send(TuneEvent { event: Some(Event::Stage(stage.into_wire())) })
+                            .await?;
                     }
                     anyhow::Ok(())
                 };

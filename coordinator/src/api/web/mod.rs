@@ -21,7 +21,10 @@ use primfleet_analysis::files::RUN_FILES;
 use tokio_util::io::ReaderStream;
 
 use super::metrics::{self, Counters};
-use crate::{engine::{Runs, run_id}, error::RequestError};
+use crate::{
+    engine::{Runs, run_id},
+    error::RequestError,
+};
 
 /// The coordinator's own pages run no script at all.
 const PAGE_POLICY: &str = "default-src 'none'; style-src 'unsafe-inline'; img-src data:; \

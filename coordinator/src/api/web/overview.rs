@@ -7,7 +7,10 @@ use axum::{
     response::{Html, IntoResponse},
 };
 use maud::{Markup, html};
-use primfleet_model::{DeviceState, DeviceStatus, FindingState, Origin, RunStatus, format::{count, utc_time}};
+use primfleet_model::{
+    DeviceState, DeviceStatus, FindingState, Origin, RunStatus,
+    format::{count, utc_time},
+};
 use primfleet_suites::config::Suite;
 use serde::Deserialize;
 

@@ -6,7 +6,10 @@ use axum::{
     response::{Html, IntoResponse},
 };
 use maud::{Markup, html};
-use primfleet_model::{CaseKey, Finding, FindingState, format::{percent, short_range, utc_time}};
+use primfleet_model::{
+    CaseKey, Finding, FindingState,
+    format::{percent, short_range, utc_time},
+};
 use serde::Deserialize;
 use tokio::sync::Semaphore;
 

@@ -4,7 +4,12 @@
 //! it cannot commit, all of them fail and the scheduler is read back from the database, so memory
 //! never holds what the disk does not.
 
-use std::{collections::{BTreeMap, HashMap, VecDeque}, ops::Deref, sync::{Arc, mpsc}, time::{Duration, Instant, SystemTime}};
+use std::{
+    collections::{BTreeMap, HashMap, VecDeque},
+    ops::Deref,
+    sync::{Arc, mpsc},
+    time::{Duration, Instant, SystemTime},
+};
 
 use anyhow::{Context, Result, anyhow};
 use backon::{BlockingRetryable, ConstantBuilder};
@@ -13,7 +18,11 @@ use primfleet_proto::{Built, HandedBack, Lease, complete_request::Outcome, journ
 use primfleet_suites::config::{Config, Suite};
 use tokio::sync::{Notify, oneshot, watch};
 
-use super::{artifacts::Artifacts, scheduler::{Environment, Scheduler, Settings}, store::Store};
+use super::{
+    artifacts::Artifacts,
+    scheduler::{Environment, Scheduler, Settings},
+    store::Store,
+};
 
 const TICK: Duration = Duration::from_millis(250);
 /// How long a transaction goes on taking requests.
@@ -175,7 +184,8 @@ impl Dispatcher {
     pub fn start(settings: Settings, resources: Resources) -> Result<Dispatcher> {
         let clock = Clock::new();
         let scheduler = resources.store.scheduler(settings, clock.now())?;
-        let core = Core { scheduler, resources, waiting: HashMap::new(), newly_waiting: Vec::new() };
+        let core =
+            Core { scheduler, resources, waiting: HashMap::new(), newly_waiting: Vec::new() };
         let (requests, inbox) = mpsc::channel();
         let ended = Arc::new(Notify::new());
         let (shown, unfinished) = watch::channel(core.scheduler.run_statuses());
@@ -323,7 +333,9 @@ impl Worker {
         store.roll_back();
         let reload = || store.scheduler(self.settings, self.clock.now());
         let reloaded = (reload.retry(ConstantBuilder::new().without_max_times()))
-            .notify(|error, _| tracing::error!("the coordinator cannot read its database: {error:#}"))
+            .notify(|error, _| {
+                tracing::error!("the coordinator cannot read its database: {error:#}")
+            })
             .call();
         self.core.scheduler = reloaded.expect("it is tried until it succeeds");
     }

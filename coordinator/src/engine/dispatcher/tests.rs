@@ -14,8 +14,7 @@ fn resources(folder: &tempfile::TempDir) -> Resources {
 #[tokio::test]
 async fn a_lease_that_finds_its_device_gone_is_taken_back_at_once() {
     let folder = tempfile::tempdir().unwrap();
-    let dispatcher =
-        Dispatcher::start(Settings { lease_ms: 60_000 }, resources(&folder)).unwrap();
+    let dispatcher = Dispatcher::start(Settings { lease_ms: 60_000 }, resources(&folder)).unwrap();
     let states = dispatcher.call(|core| {
         core.scheduler.register(node("a", "gfx942", 1));
         core.transaction().submit(spec("base", "head", &["gfx942"]))?;
@@ -32,8 +31,7 @@ async fn a_lease_that_finds_its_device_gone_is_taken_back_at_once() {
 #[tokio::test]
 async fn a_full_database_refuses_clearly_and_forgets_only_what_it_refused() {
     let folder = tempfile::tempdir().unwrap();
-    let dispatcher =
-        Dispatcher::start(Settings { lease_ms: 60_000 }, resources(&folder)).unwrap();
+    let dispatcher = Dispatcher::start(Settings { lease_ms: 60_000 }, resources(&folder)).unwrap();
     let large = "x".repeat(100_000);
     let agent = |name: &str| primfleet_proto::RegisterRequest {
         agent: name.into(),

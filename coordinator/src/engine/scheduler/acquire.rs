@@ -11,7 +11,7 @@ use super::{
     ArchRunId, Environment, Scheduler, UnknownAgent,
     fleet::Agent,
     platform_run::PlatformRun,
-    run::{BuildState, Site, ArchRun},
+    run::{ArchRun, BuildState, Site},
     shard::{self, Peer},
 };
 
@@ -87,12 +87,16 @@ impl Scheduler {
 
     /// Whether every device that could do the work of `site` has had a fault since the last progress.
     pub(super) fn all_have_faulted(&self, arch_run: &ArchRun, site: &Site) -> bool {
-        let platform_run =
-            arch_run.platforms.iter().find(|platform_run| platform_run.has(&site.device)).filter(|_| arch_run.is_built());
-        let mut able = self.fleet.available(&arch_run.arch).filter(|(agent, device)| match platform_run {
-            Some(platform_run) => platform_run.has(device),
-            None => arch_run.toolchain.as_ref() == Some(&agent.info.toolchain),
-        });
+        let platform_run = arch_run
+            .platforms
+            .iter()
+            .find(|platform_run| platform_run.has(&site.device))
+            .filter(|_| arch_run.is_built());
+        let mut able =
+            self.fleet.available(&arch_run.arch).filter(|(agent, device)| match platform_run {
+                Some(platform_run) => platform_run.has(device),
+                None => arch_run.toolchain.as_ref() == Some(&agent.info.toolchain),
+            });
         able.all(|(_, device)| arch_run.faults.devices.contains(&device.id))
     }
 
@@ -122,7 +126,9 @@ impl Scheduler {
             if self.leases.is_building(&key) {
                 continue;
             }
-            if !self.runs[&at.0].spec.rebuild && let Some(built) = environment.cached_build(&key) {
+            if !self.runs[&at.0].spec.rebuild
+                && let Some(built) = environment.cached_build(&key)
+            {
                 self.decide(at, Kind::Built(SideBuilt { side: side.into(), built: Some(built) }));
                 continue;
             }
@@ -138,12 +144,17 @@ impl Scheduler {
 
     fn next_shard(&mut self, at: ArchRunId, site: &Site) -> Option<ShardGrant> {
         let arch_run = self.arch_run(at);
-        let platform = arch_run.platforms.iter().position(|platform_run| platform_run.has(&site.device))?;
+        let platform =
+            arch_run.platforms.iter().position(|platform_run| platform_run.has(&site.device))?;
         let platform_run = &arch_run.platforms[platform];
         if platform_run.waiting == 0 || !arch_run.is_built() || arch_run.is_finished() {
             return None;
         }
-        let items = shard::cut(platform_run, (&site.hostname, &site.device), &self.peers(arch_run, platform_run));
+        let items = shard::cut(
+            platform_run,
+            (&site.hostname, &site.device),
+            &self.peers(arch_run, platform_run),
+        );
         let (cases, rounds) =
             items.iter().map(|&(case, round)| (case as u32, round as u32)).unzip();
         let platform = platform as u32;
@@ -155,8 +166,13 @@ impl Scheduler {
         })
     }
 
-    pub(super) fn peers<'a>(&'a self, arch_run: &'a ArchRun, platform_run: &PlatformRun) -> Vec<Peer<'a>> {
-        let devices = self.fleet.available(&arch_run.arch).filter(|(_, device)| platform_run.has(device));
+    pub(super) fn peers<'a>(
+        &'a self,
+        arch_run: &'a ArchRun,
+        platform_run: &PlatformRun,
+    ) -> Vec<Peer<'a>> {
+        let devices =
+            self.fleet.available(&arch_run.arch).filter(|(_, device)| platform_run.has(device));
         devices.map(|(agent, device)| (agent.info.hostname.as_str(), device)).collect()
     }
 
@@ -183,8 +199,10 @@ impl Scheduler {
                     head_cases: cases().filter_map(|case| case.head.clone()).collect(),
                     size: run.spec.size,
                     seed: run.spec.seed,
-                    time_limit_ms: shard::time_limit_ms(run.spec.recipe.as_ref().map_or(0, |recipe| recipe.case_timeout_ms)),
-has_hung: arch_run.platforms[shard.platform as usize].has_hung,
+                    time_limit_ms: shard::time_limit_ms(
+                        run.spec.recipe.as_ref().map_or(0, |recipe| recipe.case_timeout_ms),
+                    ),
+                    has_hung: arch_run.platforms[shard.platform as usize].has_hung,
                 })
             }
         };
@@ -200,6 +218,8 @@ has_hung: arch_run.platforms[shard.platform as usize].has_hung,
 impl ArchRun {
     /// Whether anything is left to lease.
     pub(super) fn has_work(&self) -> bool {
-        !self.is_built() || self.platforms.is_empty() || self.platforms.iter().any(|platform_run| platform_run.waiting > 0)
+        !self.is_built()
+            || self.platforms.is_empty()
+            || self.platforms.iter().any(|platform_run| platform_run.waiting > 0)
     }
 }

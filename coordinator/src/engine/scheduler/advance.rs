@@ -21,7 +21,10 @@ impl Scheduler {
             run.spec.cancel_if_unattended && run.attended + self.settings.lease_ms < self.now
         });
         for id in unattended.map(|(&id, _)| id).collect::<Vec<_>>() {
-            self.cancel_because(id, "the run was cancelled, since its submitter no longer waits for it");
+            self.cancel_because(
+                id,
+                "the run was cancelled, since its submitter no longer waits for it",
+            );
         }
         for at in self.open_archs().map(|(at, _)| at).collect::<Vec<_>>() {
             if let Some(message) = self.reason_to_give_up(at, environment) {
@@ -85,12 +88,17 @@ impl Scheduler {
             .map(|side| arch_run.built(side).map_or(&[][..], |built| &built.cases));
         let suite = environment.suite(run.spec.suite());
         let policy = |case: &str| suite.map(|suite| suite.full_policy(case)).unwrap_or_default();
-        let stopped = |message, no_cases| Kind::Stopped(Stop { message, no_cases, cancelled: false });
+        let stopped =
+            |message, no_cases| Kind::Stopped(Stop { message, no_cases, cancelled: false });
         let kind = match (plan::select(&run.spec, base, head, policy), head.first()) {
             (Ok(cases), _) if !cases.is_empty() => {
                 let ids: Vec<&str> = head.iter().map(|listed| listed.case.as_str()).collect();
                 let unmatched = suite.map(|suite| suite.unmatched_policies(&ids));
-                Kind::Planned(Plan { platforms, cases, unmatched_policies: unmatched.unwrap_or_default() })
+                Kind::Planned(Plan {
+                    platforms,
+                    cases,
+                    unmatched_policies: unmatched.unwrap_or_default(),
+                })
             }
             (Ok(_), Some(example)) => {
                 let (filter, count, example) = (&run.spec.filter, head.len(), &example.case);
@@ -118,7 +126,10 @@ impl Scheduler {
         for platform in 0..self.arch_run(at).platforms.len() {
             let (arch_run, run) = (self.arch_run(at), &self.runs[&at.0]);
             let platform_run = &arch_run.platforms[platform];
-            if !arch_run.is_finished() && !platform_run.finished && platform_run.waiting + platform_run.leased == 0 {
+            if !arch_run.is_finished()
+                && !platform_run.finished
+                && platform_run.waiting + platform_run.leased == 0
+            {
                 let wave = run.next_wave(at.1, platform);
                 self.decide(at, Kind::Wave(wave));
             }

@@ -3,9 +3,17 @@
 use std::collections::{BTreeMap, HashSet};
 
 use primfleet_model::{Side, Status, rule::invocation_time};
-use primfleet_proto::{BuildFailed, Built, Invocation, ListedCase, complete_request::Outcome, journal::{ShardGrant, ShardResult, SideBuilt, SideFailed, fact::Kind}};
+use primfleet_proto::{
+    BuildFailed, Built, Invocation, ListedCase,
+    complete_request::Outcome,
+    journal::{ShardGrant, ShardResult, SideBuilt, SideFailed, fact::Kind},
+};
 
-use super::{ArchRunId, Environment, Record, Scheduler, results, run::{ArchRun, BuildState, Faults, Site, built_side, granted_shard}, shard::is_second_opinion};
+use super::{
+    ArchRunId, Environment, Record, Scheduler, results,
+    run::{ArchRun, BuildState, Faults, Site, built_side, granted_shard},
+    shard::is_second_opinion,
+};
 
 /// Node faults in a row, on every device that could do the work, after which it is given up.
 const FAULTS_TO_GIVE_UP: u32 = 3;
@@ -118,12 +126,14 @@ impl Scheduler {
     ) {
         let arch_run = self.arch_run(at);
         let platform_run = &arch_run.platforms[shard.platform as usize];
-        let rounds = results::rounds(&results::case_results(&arch_run.cases, shard, &invocations, &[]));
+        let rounds =
+            results::rounds(&results::case_results(&arch_run.cases, shard, &invocations, &[]));
         let mut peers = None;
         let (mut retried, mut clean) = (Vec::new(), true);
         let mut blamed = BTreeMap::new();
         for &case in &shard.cases {
-            let (state, planned) = (&platform_run.cases[case as usize], &arch_run.cases[case as usize]);
+            let (state, planned) =
+                (&platform_run.cases[case as usize], &arch_run.cases[case as usize]);
             let round = rounds.get(&(case as usize)).copied().unwrap_or_default();
             if !results::is_complete(planned, &round) {
                 retried.push(case);
@@ -135,7 +145,8 @@ impl Scheduler {
                     retried.push(case);
                 }
             } else if let (Some(_), Some(listed)) = (round.pair(), &planned.head) {
-                let accusing = state.suspicions.iter().filter(|it| !it.cleared && !it.among_flaky_cases);
+                let accusing =
+                    state.suspicions.iter().filter(|it| !it.cleared && !it.among_flaky_cases);
                 for earlier in accusing.filter(|it| it.site.device.id != site.device.id) {
                     let (name, device) = (&listed.case, &site.device.id);
                     let reason = format!("`{name}` failed on both sides, and passed on {device}");

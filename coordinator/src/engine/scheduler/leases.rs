@@ -2,7 +2,10 @@
 
 use std::collections::{BTreeMap, HashMap};
 
-use primfleet_model::{Millis, format::{printable, shortened}};
+use primfleet_model::{
+    Millis,
+    format::{printable, shortened},
+};
 use primfleet_proto::{Device, journal::Grant};
 
 use super::{ArchRunId, run::Site};
@@ -29,7 +32,10 @@ impl Leases {
     pub fn insert(&mut self, at: ArchRunId, grant: &Grant, build: Option<String>, expires: Millis) {
         let site = Site::of(grant);
         self.by_host.entry(site.hostname.clone()).or_default().push(grant.lease);
-        self.open.insert(grant.lease, Held { at, site, build, output: String::new(), expires, running: true });
+        self.open.insert(
+            grant.lease,
+            Held { at, site, build, output: String::new(), expires, running: true },
+        );
     }
 
     pub fn remove(&mut self, lease: u64) -> Option<Held> {

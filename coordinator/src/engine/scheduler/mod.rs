@@ -261,7 +261,8 @@ impl Scheduler {
     }
 
     fn cancel_because(&mut self, id: RunId, message: &str) {
-        let open: Vec<ArchRunId> = self.open_archs().map(|(at, _)| at).filter(|at| at.0 == id).collect();
+        let open: Vec<ArchRunId> =
+            self.open_archs().map(|(at, _)| at).filter(|at| at.0 == id).collect();
         for at in open {
             self.stop(at, Stop { message: message.to_owned(), no_cases: false, cancelled: true });
         }

@@ -2,8 +2,14 @@
 
 use std::collections::{HashMap, HashSet};
 
-use primfleet_model::{CaseIndex, Policy, rule::{self, CaseRounds, Round}};
-use primfleet_proto::{ListedCase, journal::{PlannedCase, Spec, Wave}};
+use primfleet_model::{
+    CaseIndex, Policy,
+    rule::{self, CaseRounds, Round},
+};
+use primfleet_proto::{
+    ListedCase,
+    journal::{PlannedCase, Spec, Wave},
+};
 use regex::Regex;
 
 use super::run::Run;
@@ -63,7 +69,8 @@ fn comparisons<'a>(
     } else {
         // A finding or a bisection knows a case by its id at some other commit.
         let index = CaseIndex::new(&renames, all.iter().map(|&(_, head)| head));
-        let named: HashSet<&str> = spec.cases.iter().filter_map(|pair| index.find(&pair.head)).collect();
+        let named: HashSet<&str> =
+            spec.cases.iter().filter_map(|pair| index.find(&pair.head)).collect();
         all.retain(|(_, head)| named.contains(head));
     }
     Ok(all)
@@ -86,14 +93,18 @@ impl Run {
             0 => {
                 // Dropped slots are no rounds, and the report never sees them.
                 let ran = |round: &&Round| **round != Round::default();
-                let rounds: Vec<Vec<Round>> =
-                    states.iter().map(|state| state.rounds.iter().filter(ran).copied().collect()).collect();
-                let cases = plan.iter().zip(states).zip(&rounds).map(|((case, state), rounds)| CaseRounds {
-                    policy: case.policy(),
-                    in_base: case.base.is_some(),
-                    in_head: case.head.is_some(),
-                    comparable: state.methods.agree(),
-                    rounds,
+                let rounds: Vec<Vec<Round>> = states
+                    .iter()
+                    .map(|state| state.rounds.iter().filter(ran).copied().collect())
+                    .collect();
+                let cases = plan.iter().zip(states).zip(&rounds).map(|((case, state), rounds)| {
+                    CaseRounds {
+                        policy: case.policy(),
+                        in_base: case.base.is_some(),
+                        in_head: case.head.is_some(),
+                        comparable: state.methods.agree(),
+                        rounds,
+                    }
                 });
                 let assessments = rule::assess(&cases.collect::<Vec<_>>(), self.share(arch));
                 assessments.iter().map(|assessment| assessment.more_rounds).collect()

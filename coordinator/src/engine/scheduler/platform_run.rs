@@ -2,10 +2,20 @@
 
 use std::collections::HashMap;
 
-use primfleet_model::{Platform, Status, rule::{Round, TimingMethods}};
-use primfleet_proto::{Device, journal::{self, PlannedCase, ShardGrant, ShardResult, Wave}};
+use primfleet_model::{
+    Platform, Status,
+    rule::{Round, TimingMethods},
+};
+use primfleet_proto::{
+    Device,
+    journal::{self, PlannedCase, ShardGrant, ShardResult, Wave},
+};
 
-use super::{costs::Costs, results::{self, items}, run::Site};
+use super::{
+    costs::Costs,
+    results::{self, items},
+    run::Site,
+};
 
 /// Where one of a case's rounds stands.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -69,7 +79,11 @@ impl PlatformRun {
         let guess =
             |case: &PlannedCase| case.head.iter().chain(&case.base).next().map_or(0.0, |c| c.cost);
         PlatformRun {
-            platform: Platform { arch: arch.to_owned(), model: platform.model.clone(), partition: platform.partition.clone() },
+            platform: Platform {
+                arch: arch.to_owned(),
+                model: platform.model.clone(),
+                partition: platform.partition.clone(),
+            },
             cases: cases.iter().map(|_| CaseState::default()).collect(),
             costs: Costs::new(&cases.iter().map(guess).collect::<Vec<_>>()),
             homes: HashMap::new(),
@@ -134,7 +148,8 @@ impl PlatformRun {
         for each in sent.iter().filter(|each| each.discarded.is_none()) {
             let result = each.result;
             self.cases[each.case].methods.add(result.status(), &result.method, result.size);
-            *seconds_sampled.entry(each.case).or_default() += result.samples_ns.iter().sum::<f64>() / 1e9;
+            *seconds_sampled.entry(each.case).or_default() +=
+                result.samples_ns.iter().sum::<f64>() / 1e9;
         }
         let rounds = results::rounds(&sent);
         let among_flaky_cases = rounds.iter().any(|(&case, round)| {
@@ -144,12 +159,18 @@ impl PlatformRun {
 
         let mut sampled = Vec::new();
         for (case, slot) in items(shard) {
-            let (state, round) = (&mut self.cases[case], rounds.get(&case).copied().unwrap_or_default());
+            let (state, round) =
+                (&mut self.cases[case], rounds.get(&case).copied().unwrap_or_default());
             state.rounds[slot] = Round::total([&state.rounds[slot], &round]);
             if result.retried.binary_search(&(case as u32)).is_ok() {
                 if results::fails_everywhere(&plan[case], &round) {
                     let (site, lease) = (site.clone(), result.lease);
-                    state.suspicions.push(Suspicion { site, lease, among_flaky_cases, cleared: false });
+                    state.suspicions.push(Suspicion {
+                        site,
+                        lease,
+                        among_flaky_cases,
+                        cleared: false,
+                    });
                 }
                 self.set(case, slot, Slot::Waiting);
                 continue;
@@ -162,7 +183,8 @@ impl PlatformRun {
             self.pause_if_hopeless(case);
         }
         // A hang or a redone round says nothing of what the next shard will take.
-        let counted = result.invocations.iter().filter(|invocation| invocation.discarded.is_empty());
+        let counted =
+            result.invocations.iter().filter(|invocation| invocation.discarded.is_empty());
         let hung = sent.iter().any(|each| each.result.status() == Status::Hung);
         self.has_hung |= hung;
         if !hung && !sampled.is_empty() {

@@ -21,7 +21,8 @@ impl Run {
             problems.extend(self.build_problems(index));
             let Some(stop) = &arch_run.stop else { continue };
             if !(stop.no_cases && matched) {
-                let kind = if stop.no_cases { ProblemKind::BadInput } else { ProblemKind::Incomplete };
+                let kind =
+                    if stop.no_cases { ProblemKind::BadInput } else { ProblemKind::Incomplete };
                 let problem = Problem::new(kind, &arch_run.arch, &stop.message);
                 problems.push(Problem { cancelled: stop.cancelled, ..problem });
             }
@@ -32,9 +33,10 @@ impl Run {
     fn build_problems(&self, index: usize) -> Vec<Problem> {
         let arch_run = &self.archs[index];
         let (mut problems, mut suspect_configuration) = (Vec::new(), 0);
-        for (side, kind) in
-            [(Side::Head, ProblemKind::HeadDoesNotBuild), (Side::Base, ProblemKind::BaseDoesNotBuild)]
-        {
+        for (side, kind) in [
+            (Side::Head, ProblemKind::HeadDoesNotBuild),
+            (Side::Base, ProblemKind::BaseDoesNotBuild),
+        ] {
             if let BuildState::Failed(failure) = arch_run.build(side) {
                 let (name, commit) = (side.name(), self.commit(index, side));
                 let message = format!("{name} {commit:.12} does not build: {}", failure.reason);
@@ -94,7 +96,8 @@ fn build_notes(arch_run: &ArchRun) -> Vec<String> {
         return notes;
     }
     let names: BTreeSet<&String> = base.environment.keys().chain(head.environment.keys()).collect();
-    let differing = names.into_iter().filter(|&name| base.environment.get(name) != head.environment.get(name));
+    let differing =
+        names.into_iter().filter(|&name| base.environment.get(name) != head.environment.get(name));
     let mut differing: Vec<String> = differing.cloned().collect();
     if differing.len() > VARIABLES {
         let others = differing.split_off(VARIABLES).len();

@@ -5,7 +5,11 @@ use std::collections::{BTreeMap, BTreeSet};
 use primfleet_model::{ArchStatus, DeviceState, DeviceStatus, RunId, RunState, RunStatus};
 use primfleet_proto::journal::device_record::Withdrawn;
 
-use super::{Scheduler, platform_run::PlatformRun, run::{ArchRun, Site, built_side}};
+use super::{
+    Scheduler,
+    platform_run::PlatformRun,
+    run::{ArchRun, Site, built_side},
+};
 
 impl Scheduler {
     /// Of the runs that are not finished.
@@ -17,7 +21,8 @@ impl Scheduler {
     pub fn run_status(&self, id: RunId) -> Option<RunStatus> {
         let run = self.runs.get(&id)?;
         let archs: Vec<_> = run.archs.iter().map(|arch_run| self.arch_status(arch_run)).collect();
-        let state = archs.iter().map(|arch| arch.state).filter(|&it| it != RunState::Finished).max();
+        let state =
+            archs.iter().map(|arch| arch.state).filter(|&it| it != RunState::Finished).max();
         let seconds_left = run
             .archs
             .iter()
@@ -27,21 +32,21 @@ impl Scheduler {
             });
         let platforms = run.archs.iter().flat_map(|arch_run| &arch_run.platforms);
         Some(RunStatus {
-            device_seconds: platforms.fold(0.0, |sum, platform_run| sum + platform_run.busy_ms as f64 / 1e3),
+            device_seconds: platforms
+                .fold(0.0, |sum, platform_run| sum + platform_run.busy_ms as f64 / 1e3),
             state: state.unwrap_or(RunState::Reporting),
             archs,
             problems: run.problems(),
-notes: run.notes(),
+            notes: run.notes(),
             seconds_left,
             ..run.spec.status(id)
         })
     }
 
     fn seconds_left(&self, arch_run: &ArchRun) -> Option<f64> {
-        let platforms = arch_run
-            .platforms
-            .iter()
-            .map(|platform_run| platform_run.seconds_left() / self.peers(arch_run, platform_run).len() as f64);
+        let platforms = arch_run.platforms.iter().map(|platform_run| {
+            platform_run.seconds_left() / self.peers(arch_run, platform_run).len() as f64
+        });
         let measured = arch_run.platforms.iter().any(|platform_run| platform_run.done > 0);
         platforms.reduce(f64::max).filter(|seconds| measured && seconds.is_finite())
     }
@@ -68,7 +73,8 @@ notes: run.notes(),
         let sum = |count: fn(&PlatformRun) -> usize| {
             arch_run.platforms.iter().map(count).sum::<usize>() as u64
         };
-        let outputs = arch_run.grants.keys().filter_map(|&lease| Some(&self.leases.get(lease)?.output));
+        let outputs =
+            arch_run.grants.keys().filter_map(|&lease| Some(&self.leases.get(lease)?.output));
         ArchStatus {
             build_output: outputs.max().cloned().unwrap_or_default(),
             arch: arch_run.arch.clone(),
@@ -76,7 +82,9 @@ notes: run.notes(),
             detail,
             cases: sum(|platform_run| platform_run.cases.len()),
             rounds_done: sum(|platform_run| platform_run.done),
-            rounds_planned: sum(|platform_run| platform_run.done + platform_run.leased + platform_run.waiting),
+            rounds_planned: sum(|platform_run| {
+                platform_run.done + platform_run.leased + platform_run.waiting
+            }),
         }
     }
 
@@ -84,8 +92,9 @@ notes: run.notes(),
     pub(super) fn why_waiting(&self, arch_run: &ArchRun) -> Option<String> {
         let arch = &arch_run.arch;
         if self.fleet.available(arch).next().is_some() {
-            let stranded =
-                |platform_run: &&PlatformRun| !platform_run.finished && self.peers(arch_run, platform_run).is_empty();
+            let stranded = |platform_run: &&PlatformRun| {
+                !platform_run.finished && self.peers(arch_run, platform_run).is_empty()
+            };
             let platform = &arch_run.platforms.iter().find(stranded)?.platform;
             let name = format!("{} {}", platform.model, platform.partition);
             return Some(format!("no agent for {arch} has a {} in service", name.trim_end()));

@@ -73,7 +73,8 @@ pub fn rounds(results: &[ShardCaseResult]) -> HashMap<usize, Round> {
 
 /// Whether the case has a result on each side that lists it.
 pub fn is_complete(case: &PlannedCase, round: &Round) -> bool {
-    (case.base.is_none() || round.base.results > 0) && (case.head.is_none() || round.head.results > 0)
+    (case.base.is_none() || round.base.results > 0)
+        && (case.head.is_none() || round.head.results > 0)
 }
 
 /// Whether the case failed, with no time, on each side that lists it. That may be the device's doing.

@@ -120,7 +120,8 @@ impl Run {
 
     /// The base of every architecture, or else the one that was asked for.
     pub fn common_base(&self) -> &str {
-        let bases: BTreeSet<&str> = (0..self.archs.len()).map(|at| self.commit(at, Side::Base)).collect();
+        let bases: BTreeSet<&str> =
+            (0..self.archs.len()).map(|at| self.commit(at, Side::Base)).collect();
         bases.first().filter(|_| bases.len() == 1).unwrap_or(&self.spec.base_commit.as_str())
     }
 
@@ -140,7 +141,8 @@ impl Run {
         let recipe = Recipe { build_timeout_ms: 0, case_timeout_ms: 0, ..recipe };
         let toolchain = arch_run.toolchain.as_deref().unwrap_or_default();
         let rest =
-            [self.commit(arch, side), &arch_run.arch, toolchain, &self.spec.grid.to_string()].join("\0");
+            [self.commit(arch, side), &arch_run.arch, toolchain, &self.spec.grid.to_string()]
+                .join("\0");
         let hash = Sha256::new().chain_update(recipe.encode_length_delimited_to_vec());
         hex::encode(hash.chain_update(rest).finalize())
     }
@@ -191,9 +193,11 @@ impl ArchRun {
     pub fn is_finished(&self) -> bool {
         let unbuildable = matches!(
             (&self.head, &self.base),
-            (BuildState::Failed(_), BuildState::Built(_) | BuildState::Absent) | (BuildState::Built(_) | BuildState::Failed(_), BuildState::Failed(_))
+            (BuildState::Failed(_), BuildState::Built(_) | BuildState::Absent)
+                | (BuildState::Built(_) | BuildState::Failed(_), BuildState::Failed(_))
         );
-        let measured = !self.platforms.is_empty() && self.platforms.iter().all(|platform_run| platform_run.finished);
+        let measured = !self.platforms.is_empty()
+            && self.platforms.iter().all(|platform_run| platform_run.finished);
         self.stop.is_some() || unbuildable || measured
     }
 
@@ -224,7 +228,10 @@ impl ArchRun {
             Kind::Planned(plan) => {
                 self.unmatched_policies = plan.unmatched_policies.clone();
                 self.cases = plan.cases.clone();
-                let platforms = plan.platforms.iter().map(|platform| PlatformRun::new(&self.arch, platform, &plan.cases));
+                let platforms = plan
+                    .platforms
+                    .iter()
+                    .map(|platform| PlatformRun::new(&self.arch, platform, &plan.cases));
                 self.platforms = platforms.collect();
                 // The plan now holds what is needed of the listings, which are large.
                 for state in [&mut self.base, &mut self.head] {
@@ -236,7 +243,8 @@ impl ArchRun {
             Kind::Wave(wave) => self.platforms[wave.platform as usize].add_wave(wave),
             Kind::Leased(grant) => {
                 if let Some(shard) = granted_shard(grant) {
-                    self.platforms[shard.platform as usize].lease(shard, &Site::of(grant).device.id);
+                    self.platforms[shard.platform as usize]
+                        .lease(shard, &Site::of(grant).device.id);
                 }
                 self.grants.insert(grant.lease, grant.clone());
             }

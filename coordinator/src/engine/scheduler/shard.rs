@@ -26,7 +26,8 @@ pub type Peer<'a> = (&'a str, &'a Device);
 /// Returns cases, ascending, and the round of each. `peers` includes `me`.
 pub fn cut(platform_run: &PlatformRun, me: Peer, peers: &[Peer]) -> Vec<(usize, usize)> {
     // This runs for every lease, over every case of the wave, so it reads only what it must.
-    let waiting = || platform_run.wave.iter().copied().filter(|&case| platform_run.cases[case].waiting > 0);
+    let waiting =
+        || platform_run.wave.iter().copied().filter(|&case| platform_run.cases[case].waiting > 0);
     let (one_round, all_rounds) = waiting().fold((0.0, 0.0), |(one, all), case| {
         let cost = platform_run.costs.of(case);
         (one + cost, all + cost * platform_run.cases[case].waiting as f64)

@@ -23,7 +23,11 @@ pub struct StoredBisection {
 
 impl Store {
     /// Numbers a bisection, and stores it. `request` is empty if no command will ask for it again.
-    pub fn insert_bisection(&self, request: &str, mut stored: StoredBisection) -> Result<Bisection> {
+    pub fn insert_bisection(
+        &self,
+        request: &str,
+        mut stored: StoredBisection,
+    ) -> Result<Bisection> {
         let id = self.next_id("bisections")?;
         stored.status.bisection = id;
         self.execute("INSERT INTO bisections VALUES (?, ?, 0, x'')", params![id, request])?;
@@ -58,7 +62,11 @@ impl Store {
         self.bisections("NOT finished AND request != ''", [])
     }
 
-    fn bisections(&self, condition: &str, params: impl rusqlite::Params) -> Result<Vec<StoredBisection>> {
+    fn bisections(
+        &self,
+        condition: &str,
+        params: impl rusqlite::Params,
+    ) -> Result<Vec<StoredBisection>> {
         let sql = format!("SELECT record FROM bisections WHERE {condition} ORDER BY id");
         let stored = |BisectionRecord { status, ends, resumed_after }| StoredBisection {
             status: Wire::from_wire(status.unwrap_or_default()),

@@ -26,7 +26,8 @@ impl Store {
         if self.format()? < FORMAT {
             return Ok(Vec::new());
         }
-        let sql = "SELECT record FROM mutes WHERE suite = coalesce(?, suite) AND until > ? ORDER BY id";
+        let sql =
+            "SELECT record FROM mutes WHERE suite = coalesce(?, suite) AND until > ? ORDER BY id";
         self.messages::<proto::Mute>(sql, params![suite, now]).map(Wire::from_wire)
     }
 
@@ -45,14 +46,16 @@ impl Store {
 
     pub fn add_waiver(&self, suite: &str, run: RunId, stored: StoredWaiver) -> Result<()> {
         let StoredWaiver { waiver, head_commit, patch, commit_patches } = stored;
-        let record = WaiverRecord { waiver: Some(waiver.into_wire()), head_commit, patch, commit_patches };
+        let record =
+            WaiverRecord { waiver: Some(waiver.into_wire()), head_commit, patch, commit_patches };
         let row = params![suite, run, record.encode_to_vec()];
         self.execute("INSERT INTO waivers (suite, run, record) VALUES (?, ?, ?)", row)
     }
 
     /// Newest first.
     pub fn waivers(&self, suite: &str) -> Result<Vec<StoredWaiver>> {
-        let records = self.messages("SELECT record FROM waivers WHERE suite = ? ORDER BY id DESC", [suite])?;
+        let records =
+            self.messages("SELECT record FROM waivers WHERE suite = ? ORDER BY id DESC", [suite])?;
         let stored = |WaiverRecord { waiver, head_commit, patch, commit_patches }| StoredWaiver {
             waiver: Wire::from_wire(waiver.unwrap_or_default()),
             head_commit,

@@ -37,14 +37,21 @@ impl Store {
 
     /// The suite and run of each import that began and has not finished.
     pub fn unfinished_imports(&self) -> Result<Vec<(String, RunId)>> {
-        self.pairs("SELECT DISTINCT suite, run FROM imports WHERE run NOT IN (SELECT id FROM runs)", [])
+        self.pairs(
+            "SELECT DISTINCT suite, run FROM imports WHERE run NOT IN (SELECT id FROM runs)",
+            [],
+        )
     }
 
     pub fn forget_import(&self, run: RunId) -> Result<()> {
         self.execute("DELETE FROM imports WHERE run = ?", [run])
     }
 
-    fn pairs<C: FromIterator<(String, RunId)>>(&self, sql: &str, params: impl rusqlite::Params) -> Result<C> {
+    fn pairs<C: FromIterator<(String, RunId)>>(
+        &self,
+        sql: &str,
+        params: impl rusqlite::Params,
+    ) -> Result<C> {
         let mut statement = self.connection.prepare(sql)?;
         let rows = statement.query_map(params, |row| Ok((row.get(0)?, row.get(1)?)))?;
         Ok(rows.collect::<Result<_, _>>()?)

@@ -134,14 +134,19 @@ mod tests {
         let (_folder, store) = open_after(include_str!("fixture-v1.sql"));
         let store = store.unwrap();
         let finished = store.finished_run(1).unwrap().unwrap();
-        assert_eq!((finished.exit_status, finished.verdicts[&Verdict::Regressed]), (Some(ExitStatus::Failed), 1));
+        assert_eq!(
+            (finished.exit_status, finished.verdicts[&Verdict::Regressed]),
+            (Some(ExitStatus::Failed), 1)
+        );
         assert_eq!((store.agents().unwrap().len(), store.devices().unwrap().len()), (1, 1));
 
         assert_eq!((store.format().unwrap(), store.mutes(None, 0).unwrap()), (2, Vec::new()));
 
         let run = store.unfinished_runs().unwrap().remove(&2).unwrap();
         assert!(store.build(&run.build_key(0, Side::Head)).unwrap().is_some());
-        let pairs = Vec::from_iter(run.archs[0].platforms[0].cases[0].rounds.iter().filter_map(Round::pair));
+        let pairs = Vec::from_iter(
+            run.archs[0].platforms[0].cases[0].rounds.iter().filter_map(Round::pair),
+        );
         assert!(!pairs.is_empty() && !run.archs[0].is_finished());
         assert!(pairs.iter().all(|pair| (pair.head_ns / pair.base_ns - 2.0).abs() < 0.01));
     }

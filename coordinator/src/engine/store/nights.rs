@@ -2,7 +2,10 @@
 
 use anyhow::Result;
 use primfleet_model::{ExitStatus, Finding, FindingState, Millis, Night};
-use primfleet_proto::{self as proto, Wire, journal::{NightRecord, ScheduleRecord}};
+use primfleet_proto::{
+    self as proto, Wire,
+    journal::{NightRecord, ScheduleRecord},
+};
 use prost::Message;
 use rusqlite::params;
 
@@ -115,13 +118,18 @@ impl Store {
 
     pub fn finding(&self, finding: u64) -> Result<Finding> {
         let id = i64::try_from(finding).unwrap_or(-1);
-        let found = self.messages::<proto::Finding>("SELECT record FROM findings WHERE id = ?", [id])?;
+        let found =
+            self.messages::<proto::Finding>("SELECT record FROM findings WHERE id = ?", [id])?;
         let found = found.into_iter().next().map(Wire::from_wire);
         Ok(found.ok_or_else(|| RequestError::NotFound(format!("there is no finding {finding}")))?)
     }
 
     /// Oldest first.
-    pub fn findings(&self, suite: Option<&str>, state: Option<FindingState>) -> Result<Vec<Finding>> {
+    pub fn findings(
+        &self,
+        suite: Option<&str>,
+        state: Option<FindingState>,
+    ) -> Result<Vec<Finding>> {
         let all = "SELECT record FROM findings WHERE suite = coalesce(?, suite)";
         let found: Vec<proto::Finding> = match state {
             Some(state) => {

@@ -4,7 +4,10 @@ use std::collections::BTreeMap;
 
 use anyhow::{Context, Result};
 use primfleet_model::{Millis, RunId, RunStatus};
-use primfleet_proto::{self as proto, Built, ListedCase, Wire, journal::{AgentRecord, DeviceRecord, Fact, Spec}};
+use primfleet_proto::{
+    self as proto, Built, ListedCase, Wire,
+    journal::{AgentRecord, DeviceRecord, Fact, Spec},
+};
 use prost::Message;
 use rand::SeedableRng;
 use rand_chacha::ChaCha8Rng;
@@ -15,7 +18,11 @@ use crate::engine::scheduler::{Record, Run, Scheduler, Settings};
 
 impl Store {
     /// The scheduler as the last commit left it.
-    pub(in crate::engine) fn scheduler(&self, settings: Settings, now: Millis) -> Result<Scheduler> {
+    pub(in crate::engine) fn scheduler(
+        &self,
+        settings: Settings,
+        now: Millis,
+    ) -> Result<Scheduler> {
         // Another process may be writing, and the tables must be read as of one moment.
         let _snapshot = self.connection.unchecked_transaction()?;
         let (agents, devices, runs) = (self.agents()?, self.devices()?, self.unfinished_runs()?);
@@ -76,13 +83,17 @@ impl Store {
     /// The longest listing of an artifact. An ordinary build can have the hash of one that also lists
     /// its tuning grid.
     pub fn listing(&self, artifact: &str) -> Result<Option<Vec<ListedCase>>> {
-        let builds = self.messages::<Built>("SELECT built FROM builds WHERE artifact = ?", [artifact])?;
+        let builds =
+            self.messages::<Built>("SELECT built FROM builds WHERE artifact = ?", [artifact])?;
         Ok(builds.into_iter().map(|built| built.cases).max_by_key(Vec::len))
     }
 
     pub fn finish_run(&self, status: RunStatus) -> Result<()> {
         let (run, status): (RunId, proto::RunStatus) = (status.run, status.into_wire());
-        self.execute("UPDATE runs SET status = ? WHERE id = ?", params![status.encode_to_vec(), run])
+        self.execute(
+            "UPDATE runs SET status = ? WHERE id = ?",
+            params![status.encode_to_vec(), run],
+        )
     }
 
     pub fn finished_run(&self, run: RunId) -> Result<Option<RunStatus>> {
@@ -103,7 +114,11 @@ impl Store {
     }
 
     /// Folds a run's journal. `visit` sees each fact with the state that the fact is applied to.
-    pub(in crate::engine) fn replay(&self, id: RunId, mut visit: impl FnMut(&Run, &Fact)) -> Result<Run> {
+    pub(in crate::engine) fn replay(
+        &self,
+        id: RunId,
+        mut visit: impl FnMut(&Run, &Fact),
+    ) -> Result<Run> {
         let mut run = Run::new(self.spec(id)?);
         let mut statement =
             self.connection.prepare("SELECT fact FROM facts WHERE run = ? ORDER BY id")?;
@@ -132,4 +147,3 @@ impl Store {
         Ok(true)
     }
 }
-

@@ -82,7 +82,12 @@ impl CaseBisection {
     /// `None` unless the case is worse at the bad end.
     pub fn start(ends: Span, symptom: Reading) -> Option<CaseBisection> {
         let readings = BTreeMap::from([(ends, symptom)]);
-        symptom.is_worse().then(|| CaseBisection { ends, symptom, readings, unusable: BTreeSet::new() })
+        symptom.is_worse().then(|| CaseBisection {
+            ends,
+            symptom,
+            readings,
+            unusable: BTreeSet::new(),
+        })
     }
 
     pub fn learn(&mut self, span: Span, reading: Reading) {
@@ -196,7 +201,8 @@ impl Walk<'_> {
     }
 
     fn middle(&self, span: Span) -> Option<usize> {
-        span.inside().find(|at| !self.unbuildable.contains(at) && !self.bisection.unusable.contains(at))
+        span.inside()
+            .find(|at| !self.unbuildable.contains(at) && !self.bisection.unusable.contains(at))
     }
 
     /// `None`, and a wish for the comparison, if it has not been made.

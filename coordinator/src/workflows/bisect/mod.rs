@@ -21,10 +21,14 @@ use search::{Comparison, Search};
 use sha2::{Digest, Sha256};
 
 use super::outcome::{Outcome, exact_cases};
-use crate::{engine::{Runs, Scope, Store, StoredBisection}, error::RequestError};
+use crate::{
+    engine::{Runs, Scope, Store, StoredBisection},
+    error::RequestError,
+};
 
 /// For storing that a bisection has stopped, as on a full disk.
-const UNTIL_STORED: ConstantBuilder = ConstantBuilder::new().with_delay(Duration::from_secs(10)).without_max_times();
+const UNTIL_STORED: ConstantBuilder =
+    ConstantBuilder::new().with_delay(Duration::from_secs(10)).without_max_times();
 
 #[derive(Clone)]
 pub struct Bisector {
@@ -93,7 +97,9 @@ impl Bisector {
             None => None,
         };
         let start = start.ok_or_else(|| {
-            RequestError::BadInput(format!("the first parents of {bad:.12} do not lead to {good:.12}"))
+            RequestError::BadInput(format!(
+                "the first parents of {bad:.12} do not lead to {good:.12}"
+            ))
         })?;
         let moved = (start != good).then(|| {
             format!(

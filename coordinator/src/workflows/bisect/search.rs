@@ -7,10 +7,8 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use primfleet_model::{CaseKey, ProblemKind};
 
+use super::case_bisection::{CaseBisection, Span, Suspect};
 use crate::workflows::outcome::{Outcome, Reading};
-use super::{
-    case_bisection::{Span, Suspect, CaseBisection},
-};
 
 /// Failures of the fleet in a row after which an architecture is given up.
 const ATTEMPTS: u32 = 3;
@@ -50,7 +48,9 @@ impl Search {
         for arch in &asked.archs {
             let (course, of_ends) = (outcome.problem(arch), self.unconfirmed.contains(arch));
             // Every base but the good end has been built before, so its failure is the fleet's.
-            if course == Some(ProblemKind::Incomplete) || (course == Some(ProblemKind::BaseDoesNotBuild) && !of_ends) {
+            if course == Some(ProblemKind::Incomplete)
+                || (course == Some(ProblemKind::BaseDoesNotBuild) && !of_ends)
+            {
                 *self.failures.entry(arch.clone()).or_default() += 1;
                 continue;
             }
@@ -67,7 +67,8 @@ impl Search {
             }
             for (on, bisection) in &mut self.cases_in_search {
                 if on.platform.arch == *arch && cases.contains(&on.case) {
-                    bisection.learn(asked.span, outcome.reading(on).unwrap_or(Reading::Unclear(None)));
+                    bisection
+                        .learn(asked.span, outcome.reading(on).unwrap_or(Reading::Unclear(None)));
                 }
             }
         }
@@ -99,7 +100,9 @@ impl Search {
         }
 
         let mut wanted = BTreeMap::<Span, BTreeMap<&String, BTreeSet<&String>>>::new();
-        for (on, bisection) in self.cases_in_search.iter().filter(|(on, _)| is_live(&on.platform.arch)) {
+        for (on, bisection) in
+            self.cases_in_search.iter().filter(|(on, _)| is_live(&on.platform.arch))
+        {
             let arch = &on.platform.arch;
             for span in bisection.follow(&self.unbuildable[arch]).wanted {
                 wanted.entry(span).or_default().entry(arch).or_default().insert(&on.case);

@@ -8,11 +8,11 @@ use rand_chacha::ChaCha8Rng;
 
 use primfleet_model::{CaseKey, ProblemKind};
 
-use crate::workflows::outcome::{Outcome, Reading};
 use super::{
-    search::{Comparison, Search},
     case_bisection::{Limit, Span},
+    search::{Comparison, Search},
 };
+use crate::workflows::outcome::{Outcome, Reading};
 
 const SEEDS: u64 = 300;
 
@@ -259,7 +259,9 @@ fn an_architecture_that_keeps_failing_is_given_up_alone() {
     let cases = vec![(on("x", "a"), stepping(8, &[3])), (on("y", "b"), stepping(8, &[6]))];
     let world = World { cases, ..World::default() };
     let (mut search, _) = world.search_with(99, |asked, outcome| {
-        outcome.problems.extend((!asked.cases.is_empty()).then(|| ("b".into(), ProblemKind::Incomplete)))
+        outcome
+            .problems
+            .extend((!asked.cases.is_empty()).then(|| ("b".into(), ProblemKind::Incomplete)))
     });
     assert_eq!(found(&search, "x"), [(3, 3, Limit::OneCommit)]);
     assert_eq!(found(&search, "y"), [(1, 8, Limit::Unfinished)]);

@@ -32,8 +32,14 @@ pub struct Submitter(pub Runs);
 
 impl Submitter {
     pub async fn submit(&self, submission: Submission) -> Result<RunStatus> {
-        let Submission { scope, rebuild, waivers: by_flag, fail_on, supersede_key, cancel_if_unattended } =
-            submission;
+        let Submission {
+            scope,
+            rebuild,
+            waivers: by_flag,
+            fail_on,
+            supersede_key,
+            cancel_if_unattended,
+        } = submission;
         if by_flag.len() > MOST_WAIVERS {
             bail!(RequestError::BadInput(format!("a run has at most {MOST_WAIVERS} waivers")));
         }
@@ -66,7 +72,9 @@ impl Submitter {
         let suite = suite.name.clone();
         let submitted = self.0.transact(move |transaction| {
             let run = transaction.submit(spec)?;
-            records.into_iter().try_for_each(|record| transaction.add_waiver(&suite, run, record))?;
+            records
+                .into_iter()
+                .try_for_each(|record| transaction.add_waiver(&suite, run, record))?;
             Ok(run)
         });
         self.0.status(submitted.await?).await

@@ -24,7 +24,9 @@ impl Mutes {
         let now = wall_clock();
         if mute.until_unix_ms <= now {
             let until = utc_time(mute.until_unix_ms);
-            bail!(RequestError::BadInput(format!("the mute would end in the past, at {until} UTC")));
+            bail!(RequestError::BadInput(format!(
+                "the mute would end in the past, at {until} UTC"
+            )));
         }
         if mute.until_unix_ms >= END_OF_DATES_MS {
             bail!(RequestError::bad_input("the mute must end before the year 10000"));
@@ -45,18 +47,23 @@ impl Mutes {
         let recent = self.0.statuses(RECENT_RUNS).await?;
         let last = recent.iter().find(|run| run.suite == mute.suite && !run.verdicts.is_empty());
         let Some(last) = last else { return Ok(None) };
-        let (cases, pattern) = (self.0.outcome(last.run).await?.data.cases, Regex::new(&mute.cases)?);
+        let (cases, pattern) =
+            (self.0.outcome(last.run).await?.data.cases, Regex::new(&mute.cases)?);
         let matches = cases.iter().any(|case| pattern.is_match(&case.case));
-        Ok((!matches).then(|| format!("`{}` matches no case of the last run, {}", mute.cases, last.run)))
+        Ok((!matches)
+            .then(|| format!("`{}` matches no case of the last run, {}", mute.cases, last.run)))
     }
 
     /// Ends a mute now, and returns it.
     pub async fn remove(&self, suite: &str, cases: String, by: String) -> Result<Mute> {
         let (suite, now) = (self.0.suite(suite)?.0.name.clone(), wall_clock());
         let removed = self.0.transact(move |store| {
-            let found = store.mutes(Some(&suite), now)?.into_iter().find(|mute| mute.cases == cases);
+            let found =
+                store.mutes(Some(&suite), now)?.into_iter().find(|mute| mute.cases == cases);
             let mute = found.ok_or_else(|| {
-                RequestError::NotFound(format!("`{cases:.200}` is not muted: see `coordinator mutes`"))
+                RequestError::NotFound(format!(
+                    "`{cases:.200}` is not muted: see `coordinator mutes`"
+                ))
             })?;
             store.end_mute(&suite, &cases, &by, now)?;
             Ok(mute)

@@ -23,7 +23,11 @@ pub async fn trailers(repository: &Repository, base: &str, head: &str) -> Result
         for (key, value) in commit.message.lines().filter_map(|line| line.split_once(':')) {
             if key.trim().eq_ignore_ascii_case(Waiver::TRAILER) {
                 let waiver = Waiver::from_trailer(value, &commit.author).map_err(|cause| {
-                    format!("the {} of {:.12} cannot be read: {cause}", Waiver::TRAILER, commit.hash)
+                    format!(
+                        "the {} of {:.12} cannot be read: {cause}",
+                        Waiver::TRAILER,
+                        commit.hash
+                    )
                 });
                 trailers.push(Trailer { commit: commit.hash.clone(), waiver });
             }
@@ -78,7 +82,8 @@ pub async fn merged(runs: &Runs, spec: &Spec) -> Result<Vec<Waiver>> {
         }
         previous = commit;
     }
-    let patches: HashMap<String, String> = repository.commit_patch_ids(base, tip).await?.into_iter().collect();
+    let patches: HashMap<String, String> =
+        repository.commit_patch_ids(base, tip).await?.into_iter().collect();
     let by_patch = |patch: &String| brought_by.get(patches.get(patch)?).cloned();
 
     let mut merged: Vec<Waiver> = Vec::new();

@@ -7,8 +7,17 @@ use primfleet_analysis::Analysis;
 use primfleet_model::{ExitStatus, Finding, FindingState, NightState, ProblemKind, RunId};
 use primfleet_proto::journal::{ScheduleRecord, Spec};
 
-use super::{Nightly, findings::{self, Recheck}};
-use crate::{engine::{StoredNight, wall_clock}, workflows::{bisect::Bisector, outcome::{Outcome, exact_cases}}};
+use super::{
+    Nightly,
+    findings::{self, Recheck},
+};
+use crate::{
+    engine::{StoredNight, wall_clock},
+    workflows::{
+        bisect::Bisector,
+        outcome::{Outcome, exact_cases},
+    },
+};
 
 impl Nightly {
     /// Waits for a night's runs, and takes it to its bisections.
@@ -20,7 +29,9 @@ impl Nightly {
         for (run, spec, analysis) in self.finished(&night.status.rechecks).await? {
             if analysis.exit_status() == ExitStatus::Incomplete {
                 let problems = analysis.data.info.problems.iter();
-                night.status.notes.extend(problems.map(|p| format!("Run {run}, of open findings: {}", p.message)));
+                night.status.notes.extend(
+                    problems.map(|p| format!("Run {run}, of open findings: {}", p.message)),
+                );
             }
             rechecks.push(Recheck::new(run, spec, &analysis));
         }
@@ -39,13 +50,15 @@ impl Nightly {
             // A filter that matches nothing has measured nothing.
             if analysis.exit_status() != ExitStatus::BadInput {
                 let outcome = Outcome::of(analysis, spec);
-                let of_arch = |arch: &String| (arch.clone(), spec.base_commit.clone(), outcome.problem(arch));
+                let of_arch =
+                    |arch: &String| (arch.clone(), spec.base_commit.clone(), outcome.problem(arch));
                 arch_outcomes.extend(spec.archs.iter().map(of_arch));
             }
             let problems = analysis.data.info.problems.iter();
             night.status.notes.extend(problems.map(|p| format!("{}: {}", p.arch, p.message)));
         }
-        night.runs_exit_status = runs.iter().map(|(.., run)| run.exit_status()).max().unwrap_or_default();
+        night.runs_exit_status =
+            runs.iter().map(|(.., run)| run.exit_status()).max().unwrap_or_default();
 
         let bisector = Bisector { runs: self.runs.clone() };
         let (mut bisections, mut budget) = (Vec::new(), nightly.bisect_budget);
@@ -78,7 +91,12 @@ impl Nightly {
                 let is_open = new.state == FindingState::Open;
                 status.opened += u32::from(is_open);
                 let closed_unix_ms = (!is_open).then_some(now);
-                store.insert_finding(Finding { night: status.night, opened_unix_ms: now, closed_unix_ms, ..new })?;
+                store.insert_finding(Finding {
+                    night: status.night,
+                    opened_unix_ms: now,
+                    closed_unix_ms,
+                    ..new
+                })?;
             }
             for bisection in bisections {
                 status.bisections.push(store.insert_bisection("", bisection)?.bisection);
@@ -108,9 +126,15 @@ fn narrowed(spec: &Spec, findings: &[Finding]) -> Spec {
 }
 
 /// Settles an architecture's next base. Returns false if the tip does not build.
-fn advance(record: &mut ScheduleRecord, arch: &str, base: &str, tip: &str, problem: Option<ProblemKind>) -> bool {
-    let unbuildable =
-        problem == Some(ProblemKind::HeadDoesNotBuild) || (problem == Some(ProblemKind::BaseDoesNotBuild) && base == tip);
+fn advance(
+    record: &mut ScheduleRecord,
+    arch: &str,
+    base: &str,
+    tip: &str,
+    problem: Option<ProblemKind>,
+) -> bool {
+    let unbuildable = problem == Some(ProblemKind::HeadDoesNotBuild)
+        || (problem == Some(ProblemKind::BaseDoesNotBuild) && base == tip);
     if unbuildable {
         record.unbuildable.insert(arch.into(), tip.into());
     } else if problem.is_none() {

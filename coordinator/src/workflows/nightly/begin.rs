@@ -4,10 +4,17 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::{Result, bail};
 use primfleet_model::{CaseKey, FindingState, Gate, Night, Origin, checked_archs};
-use primfleet_proto::{Wire, journal::{ScheduleRecord, Spec}};
+use primfleet_proto::{
+    Wire,
+    journal::{ScheduleRecord, Spec},
+};
 
 use super::Nightly;
-use crate::{engine::{Scope, wall_clock}, error::RequestError, workflows::{gate::waivers, outcome::exact_cases}};
+use crate::{
+    engine::{Scope, wall_clock},
+    error::RequestError,
+    workflows::{gate::waivers, outcome::exact_cases},
+};
 
 /// The runs of a night.
 #[derive(Default)]

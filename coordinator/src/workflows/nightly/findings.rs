@@ -4,11 +4,18 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::{Result, bail};
 use primfleet_analysis::Analysis;
-use primfleet_model::{CaseKey, Effect, Finding, FindingState, Millis, RunId, Verdict, VerdictRow, format::check_reason};
+use primfleet_model::{
+    CaseKey, Effect, Finding, FindingState, Millis, RunId, Verdict, VerdictRow,
+    format::check_reason,
+};
 use primfleet_proto::journal::Spec;
 
 use super::Nightly;
-use crate::{engine::wall_clock, error::RequestError, workflows::outcome::{Outcome, Reading, requested_rows}};
+use crate::{
+    engine::wall_clock,
+    error::RequestError,
+    workflows::outcome::{Outcome, Reading, requested_rows},
+};
 
 /// Git's own least abbreviation.
 const SHORTEST_HASH: usize = 4;
@@ -46,7 +53,8 @@ pub fn of_run(run: RunId, analysis: &Analysis, known: &[Finding]) -> Vec<Finding
             ..Finding::default()
         };
         if let Some(reason) = &row.waiver {
-            let waivers = info.gate.waivers.iter().filter(|waiver| waiver.covers(&finding.effect.key.case));
+            let waivers =
+                info.gate.waivers.iter().filter(|waiver| waiver.covers(&finding.effect.key.case));
             let own = waivers.clone().find(|waiver| waiver.reason == *reason);
             finding.state = FindingState::Accepted;
             finding.reason = own.map_or(reason.clone(), |waiver| waiver.text());
@@ -74,7 +82,10 @@ impl Recheck {
             run,
             cases: spec.cases.iter().map(|pair| pair.head.clone()).collect(),
             outcome: Outcome::of(analysis, &spec),
-            rows: requested_rows(analysis, &spec).into_iter().map(|(key, row)| (key, with_id(row))).collect(),
+            rows: requested_rows(analysis, &spec)
+                .into_iter()
+                .map(|(key, row)| (key, with_id(row)))
+                .collect(),
             spec,
         }
     }
@@ -89,7 +100,10 @@ impl Recheck {
         }
         let key = &finding.effect.key;
         let arch = &key.platform.arch;
-        if !self.cases.contains(&key.case) || !spec.archs.contains(arch) || self.outcome.problem(arch).is_some() {
+        if !self.cases.contains(&key.case)
+            || !spec.archs.contains(arch)
+            || self.outcome.problem(arch).is_some()
+        {
             return;
         }
         let found = finding.effect.change;
@@ -121,8 +135,12 @@ fn state_after(found: Option<f64>, row: &VerdictRow) -> FindingState {
     match (row.verdict, found) {
         (Verdict::Removed, _) => FindingState::Removed,
         (Verdict::Regressed | Verdict::Broken, _) => FindingState::Open,
-        (Verdict::Unchanged | Verdict::Improved, Some(found)) if is_ruled_out(found) => FindingState::Fixed,
-        (_, None) if row.head_ns.is_some() && (row.head_failures == 0 || row.base_failures > 0) => FindingState::Fixed,
+        (Verdict::Unchanged | Verdict::Improved, Some(found)) if is_ruled_out(found) => {
+            FindingState::Fixed
+        }
+        (_, None) if row.head_ns.is_some() && (row.head_failures == 0 || row.base_failures > 0) => {
+            FindingState::Fixed
+        }
         _ => FindingState::Open,
     }
 }
@@ -149,7 +167,8 @@ impl Nightly {
                 let ids = BTreeSet::from_iter(ids).into_iter();
                 ids.map(|id| store.finding(id)).collect::<Result<_>>()?
             };
-            if let Some(Finding { finding, state, .. }) = findings.iter().find(|f| f.state != FindingState::Open)
+            if let Some(Finding { finding, state, .. }) =
+                findings.iter().find(|f| f.state != FindingState::Open)
             {
                 bail!(RequestError::BadInput(format!("finding {finding} is already {state}")));
             }
@@ -177,7 +196,9 @@ fn of_culprit(mut findings: Vec<Finding>, hash: &str) -> Result<Vec<Finding>> {
         bail!(RequestError::BadInput(format!("`{hash}` is too short to name one culprit")));
     }
     if findings.is_empty() {
-        bail!(RequestError::NotFound(format!("no open finding has `{hash:.80}` as its only culprit")));
+        bail!(RequestError::NotFound(format!(
+            "no open finding has `{hash:.80}` as its only culprit"
+        )));
     }
     Ok(findings)
 }
@@ -189,7 +210,13 @@ mod tests {
     #[test]
     fn a_finding_closes_only_on_evidence() {
         let after = |found, verdict, change_high, head_ns| {
-            let row = VerdictRow { verdict, change_high, base_ns: Some(1.0), head_ns, ..Default::default() };
+            let row = VerdictRow {
+                verdict,
+                change_high,
+                base_ns: Some(1.0),
+                head_ns,
+                ..Default::default()
+            };
             state_after(found, &row)
         };
         let (slower, timed) = (Some(0.015), Some(1.0));

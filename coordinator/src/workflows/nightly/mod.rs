@@ -17,7 +17,10 @@ use primfleet_model::{ExitStatus, Millis, Night, NightList, NightState};
 use primfleet_suites::config::Nightly as NightlyConfig;
 use schedule::Schedule;
 
-use crate::{engine::{Runs, StoredNight, wall_clock}, error::RequestError};
+use crate::{
+    engine::{Runs, StoredNight, wall_clock},
+    error::RequestError,
+};
 
 /// Short sleeps follow the wall clock when it is set, and notice nights started by hand.
 const POLL: Duration = Duration::from_millis(500);
@@ -60,14 +63,22 @@ impl Nightly {
 
     async fn attend(&self, suite: &str, scheduled: bool) -> Result<()> {
         let (name, now) = (suite.to_owned(), wall_clock());
-        let look = self.runs.read(move |store| Ok((store.unfinished_night(&name)?, store.schedule(&name)?)));
+        let look = self
+            .runs
+            .read(move |store| Ok((store.unfinished_night(&name)?, store.schedule(&name)?)));
         match look.await? {
             // A new schedule owes nothing for the times before it.
             (_, record) if scheduled && record.served_unix_ms == 0 => {
                 let name = suite.to_owned();
-                self.runs.transact(move |store| store.change_schedule(&name, |it| it.served_unix_ms = now)).await
+                self.runs
+                    .transact(move |store| {
+                        store.change_schedule(&name, |it| it.served_unix_ms = now)
+                    })
+                    .await
             }
-            (Some(night), _) if night.status.state == NightState::Measuring => self.assess(night).await,
+            (Some(night), _) if night.status.state == NightState::Measuring => {
+                self.assess(night).await
+            }
             (Some(night), _) => self.report_night(night).await,
             (None, record) if scheduled => match self.schedule(suite)?.due(record.served_unix_ms) {
                 Some(due) if due <= now => self.begin(suite, None).await.map(drop),

@@ -3,11 +3,17 @@
 use std::collections::BTreeMap;
 
 use anyhow::Result;
-use primfleet_analysis::{files, report::{self, Section}};
+use primfleet_analysis::{
+    files,
+    report::{self, Section},
+};
 use primfleet_model::{CaseKey, Culprit, ExitStatus, Finding, FindingState, format::count};
 
 use super::{Nightly, finish};
-use crate::{engine::{Store, StoredNight}, workflows::bisect::Bisector};
+use crate::{
+    engine::{Store, StoredNight},
+    workflows::bisect::Bisector,
+};
 
 /// Further open findings are only counted.
 const LISTED: usize = 200;
@@ -28,11 +34,14 @@ impl Nightly {
             status.culprits.extend(bisection.culprits);
         }
         let (suite, id, culprits) = (status.suite.clone(), status.night, status.culprits.clone());
-        let findings = self.runs.transact(move |store| record_culprits(store, &suite, id, &culprits)).await?;
+        let findings =
+            self.runs.transact(move |store| record_culprits(store, &suite, id, &culprits)).await?;
         let (open, closed): (Vec<Finding>, Vec<Finding>) =
             findings.into_iter().partition(|finding| finding.state == FindingState::Open);
-        let is_waived = |finding: &&Finding| finding.night == id && !finding.waived_commits.is_empty();
-        let (waived, reopened) = (closed.iter().filter(is_waived).count(), open.iter().filter(is_waived).count());
+        let is_waived =
+            |finding: &&Finding| finding.night == id && !finding.waived_commits.is_empty();
+        let (waived, reopened) =
+            (closed.iter().filter(is_waived).count(), open.iter().filter(is_waived).count());
         if waived > 0 {
             status.notes.push(format!("Accepted under a waiver: {}.", count(waived, "finding")));
         }
@@ -64,7 +73,8 @@ impl Nightly {
         ];
         let mut summary = None;
         for &run in &status.runs {
-            let (analysis, folder) = (self.runs.outcome_with_times(run).await?, self.runs.folder(run).await?);
+            let (analysis, folder) =
+                (self.runs.outcome_with_times(run).await?, self.runs.folder(run).await?);
             let sections = sections.clone();
             let write = move || -> Result<String> {
                 report::write_nightly(&analysis, &sections, &folder)?;
@@ -95,7 +105,12 @@ impl Nightly {
 }
 
 /// Gives a night's findings their culprits. Returns them, with the suite's other open findings.
-fn record_culprits(store: &Store, suite: &str, night: u64, culprits: &[Culprit]) -> Result<Vec<Finding>> {
+fn record_culprits(
+    store: &Store,
+    suite: &str,
+    night: u64,
+    culprits: &[Culprit],
+) -> Result<Vec<Finding>> {
     // Oldest first.
     let mut by_case = BTreeMap::<&CaseKey, Vec<&Culprit>>::new();
     for culprit in culprits {
@@ -111,7 +126,9 @@ fn record_culprits(store: &Store, suite: &str, night: u64, culprits: &[Culprit])
         finding.culprits = own.iter().map(|culprit| culprit.name()).collect();
         // A waiver is for one change, and must not hide what another commit did to the same case.
         let waived = &finding.waived_commits;
-        if !waived.is_empty() && own.iter().any(|it| it.commits == 1 && !waived.contains(&it.commit)) {
+        if !waived.is_empty()
+            && own.iter().any(|it| it.commits == 1 && !waived.contains(&it.commit))
+        {
             (finding.state, finding.closed_unix_ms) = (FindingState::Open, None);
             finding.reason.clear();
         }

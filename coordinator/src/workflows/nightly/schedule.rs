@@ -25,7 +25,9 @@ impl Schedule {
         let next = |after: &DateTime<Utc>| self.cron.find_next_occurrence(after, false).ok();
         let local_times = std::iter::successors(next(&start.naive_local().and_utc()), next);
         // In a repeated hour, the next local time can be one that has passed.
-        local_times.filter_map(|local| self.first_instant(local.naive_utc())).find(|&time| time > served)
+        local_times
+            .filter_map(|local| self.first_instant(local.naive_utc()))
+            .find(|&time| time > served)
     }
 
     /// When the zone's clocks first show `local`, or move past it.

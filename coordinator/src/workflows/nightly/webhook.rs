@@ -19,7 +19,10 @@ const CASES: usize = 20;
 
 /// The wait after a failed attempt, counting from 1; `None` after the last.
 fn pause_ms(attempt: u32) -> Option<Millis> {
-    let pauses = ExponentialBuilder::new().with_factor(4.0).without_max_delay().with_max_times(ATTEMPTS as usize - 1);
+    let pauses = ExponentialBuilder::new()
+        .with_factor(4.0)
+        .without_max_delay()
+        .with_max_times(ATTEMPTS as usize - 1);
     Some(pauses.build().nth(attempt as usize - 1)?.as_millis() as Millis)
 }
 

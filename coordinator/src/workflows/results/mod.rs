@@ -4,7 +4,7 @@ mod sides;
 
 use std::{
     collections::{HashMap, HashSet},
-    path::Path,
+    path::{Path, PathBuf},
     sync::Arc,
 };
 
@@ -13,7 +13,7 @@ use primfleet_analysis::model::{
 };
 use primfleet_model::{Side, is_arch};
 use primfleet_proto::{ImportedFile, ImportedRow};
-use primfleet_suites::results::{FileError, ResultFile};
+use primfleet_suites::results::{ResultFile, check_poolable};
 use prost::Message;
 use sha2::{Digest, Sha256};
 
@@ -29,9 +29,14 @@ pub fn parse_arch(typed: &str) -> Result<String, &'static str> {
     is_arch(&arch).then_some(arch).ok_or("not the name of one architecture, such as gfx942")
 }
 
-/// `arch` is for the rows that state none.
-pub fn read(path: &Path, arch: Option<&str>) -> Result<ImportedFile, FileError> {
-    let file = ResultFile::read(path)?;
+/// Reads files whose measurements are to be pooled. `arch` is for the rows that state none.
+pub fn read(paths: &[PathBuf], arch: Option<&str>) -> anyhow::Result<Vec<ImportedFile>> {
+    let files: Vec<ResultFile> = paths.iter().map(ResultFile::read).collect::<Result<_, _>>()?;
+    check_poolable(paths.iter().map(PathBuf::as_path).zip(&files))?;
+    Ok(paths.iter().zip(files).map(|(path, file)| imported(path, file, arch)).collect())
+}
+
+fn imported(path: &Path, file: ResultFile, arch: Option<&str>) -> ImportedFile {
     let prefix = file.prefix().to_owned();
     let rows = file.rows.into_iter().map(|row| ImportedRow {
         arch: match row.device.arch.as_str() {
@@ -42,7 +47,7 @@ pub fn read(path: &Path, arch: Option<&str>) -> Result<ImportedFile, FileError> 
         parameters: row.parameters,
         result: Some(row.result),
     });
-    Ok(ImportedFile {
+    ImportedFile {
         name: path.display().to_string(),
         warnings: file.warnings,
         prefix,
@@ -51,7 +56,7 @@ pub fn read(path: &Path, arch: Option<&str>) -> Result<ImportedFile, FileError> 
         toolchain: file.toolchain,
         seed: file.seed,
         rows: rows.collect(),
-    })
+    }
 }
 
 /// Equal for files that hold the same measurements, whatever their names and encodings.

@@ -154,12 +154,17 @@ fn match_names(base: &mut Half, head: &mut Half) -> Option<String> {
 }
 
 /// Gives base's cases the ids that they have at head. Returns the old id of each new one.
-fn follow_renames(base: &mut RunData, head: &RunData, renames: &Renames) -> HashMap<String, String> {
+fn follow_renames(
+    base: &mut RunData,
+    head: &RunData,
+    renames: &Renames,
+) -> HashMap<String, String> {
     let [older, newer] = [&*base, head].map(|run| {
         Vec::from_iter(run.cases.iter().filter(|case| case.in_head).map(|case| case.case.as_str()))
     });
     let pairs = renames.pairs(&older, &newer).into_iter();
-    let new_ids: HashMap<String, String> = pairs.map(|(new, old)| (old.into(), new.into())).collect();
+    let new_ids: HashMap<String, String> =
+        pairs.map(|(new, old)| (old.into(), new.into())).collect();
     for case in &mut base.cases {
         if let Some(new) = new_ids.get(&case.case) {
             case.case.clone_from(new);

@@ -12,13 +12,19 @@ pub mod table;
 
 use anyhow::{Result, bail};
 use futures::future::join_all;
-use primfleet_model::{ExitStatus, Origin, tuning::{TuneReport, TuneStage}};
+use primfleet_model::{
+    ExitStatus, Origin,
+    tuning::{TuneReport, TuneStage},
+};
 use primfleet_proto::journal::Spec;
 use primfleet_suites::Harness;
 use tokio::sync::mpsc;
 
 use self::stages::Stages;
-use crate::{engine::{Runs, Scope}, error::RequestError};
+use crate::{
+    engine::{Runs, Scope},
+    error::RequestError,
+};
 
 pub const MOST_EXHAUSTIVE_ROUNDS: u32 = 100;
 const NOTE: &str = "This run is a stage of a tuning.";
@@ -29,7 +35,12 @@ pub struct Tuner(pub Runs);
 impl Tuner {
     /// Tunes the architectures side by side, and sends each stage to `started`. It stops once nobody
     /// receives them. With `rounds` above 0, every configuration gets that many on every input.
-    pub async fn run(&self, scope: Scope, rounds: u32, started: mpsc::Sender<TuneStage>) -> Result<TuneReport> {
+    pub async fn run(
+        &self,
+        scope: Scope,
+        rounds: u32,
+        started: mpsc::Sender<TuneStage>,
+    ) -> Result<TuneReport> {
         if rounds > MOST_EXHAUSTIVE_ROUNDS {
             let limit = format!("a search has at most {MOST_EXHAUSTIVE_ROUNDS} rounds");
             bail!(RequestError::BadInput(limit));
@@ -59,7 +70,9 @@ impl Tuner {
         // Architectures can list different cases, so a filter is wrong only if it matches on none.
         let matched = parts.iter().any(|part| !part.rows.is_empty());
         let mut report = TuneReport { commit: spec.head_commit, ..TuneReport::default() };
-        for part in parts.into_iter().filter(|part| !(matched && part.exit_status == ExitStatus::BadInput)) {
+        for part in
+            parts.into_iter().filter(|part| !(matched && part.exit_status == ExitStatus::BadInput))
+        {
             report.rows.extend(part.rows);
             report.stages.extend(part.stages);
             report.problems.extend(part.problems);

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, HashMap};
 use primfleet_analysis::model::{Platform, RunData};
 use primfleet_model::{Side, Status, tuning::CandidateStatus};
 
-use super::search::{Exclusion};
+use super::search::Exclusion;
 
 /// By side and head's case id.
 pub struct Readings<'a> {
@@ -19,8 +19,11 @@ impl<'a> Readings<'a> {
     /// The table has one row for all of an architecture's `platforms`, so their times are pooled. One
     /// that joined the fleet since is left out, or it would move some scores and not others.
     pub fn of(data: &'a RunData, platforms: &[Platform]) -> Readings<'a> {
-        let mut readings =
-            Readings { times: HashMap::new(), exclusions: HashMap::new(), platforms: platforms.len() };
+        let mut readings = Readings {
+            times: HashMap::new(),
+            exclusions: HashMap::new(),
+            platforms: platforms.len(),
+        };
         for measured in &data.measurements {
             let key = (measured.side, data.cases[measured.case].case.as_str());
             let kind = match measured.result.status() {

@@ -1,10 +1,18 @@
 //! A row's selection in terms of cases: what to run for it, what that showed, and how to say so.
 
 use anyhow::{Context, Result};
-use primfleet_model::{ExitStatus, Policy, Side, rule::Pair, tuning::{CandidateStatus, RowOutcome, Standing, TunedRow}};
+use primfleet_model::{
+    ExitStatus, Policy, Side,
+    rule::Pair,
+    tuning::{CandidateStatus, RowOutcome, Standing, TunedRow},
+};
 use primfleet_proto::journal::CasePair;
 
-use super::{readings::Readings, search::{Cell, DEFAULT, Exclusion, Search}, selection::{Decision, Selection, Step}};
+use super::{
+    readings::Readings,
+    search::{Cell, DEFAULT, Exclusion, Search},
+    selection::{Decision, Selection, Step},
+};
 use crate::engine::grid::Grid;
 
 const UNMEASURED: &str = "a device model left the fleet during the tuning";
@@ -17,7 +25,8 @@ pub struct Row {
 impl Row {
     pub fn new(grid: Grid, policy: Policy, exhaustive: bool) -> Row {
         let mut search = Search::new(grid.candidates.len(), grid.inputs.len(), exhaustive);
-        for candidate in (0..grid.candidates.len()).filter(|&e| grid.candidates[e].cases.is_empty()) {
+        for candidate in (0..grid.candidates.len()).filter(|&e| grid.candidates[e].cases.is_empty())
+        {
             let message = "it is not listed for every input".into();
             search.exclude(candidate, Exclusion { kind: CandidateStatus::Unsupported, message });
         }
@@ -88,26 +97,47 @@ impl Row {
     /// The row as it stands, and the exit status that it calls for.
     pub fn report(&self, arch: &str) -> (TunedRow, ExitStatus) {
         let (outcome, reason, look, exit_status) = match self.next() {
-            Step::Done(Decision::Tuned(look)) => {
-                (RowOutcome::Tuned, "faster than the default".into(), Some(look), ExitStatus::Passed)
-            }
-            Step::Done(Decision::Tie(None)) => {
-                (RowOutcome::Kept, "nothing is clearly ahead of the default".into(), None, ExitStatus::Passed)
-            }
-            Step::Done(Decision::Tie(look)) => {
-                (RowOutcome::Kept, "fresh rounds did not confirm the lead".into(), look, ExitStatus::Passed)
-            }
-            Step::Done(Decision::NoChallenger) => {
-                (RowOutcome::Kept, "no configuration of the grid both fits and works".into(), None, ExitStatus::Passed)
-            }
+            Step::Done(Decision::Tuned(look)) => (
+                RowOutcome::Tuned,
+                "faster than the default".into(),
+                Some(look),
+                ExitStatus::Passed,
+            ),
+            Step::Done(Decision::Tie(None)) => (
+                RowOutcome::Kept,
+                "nothing is clearly ahead of the default".into(),
+                None,
+                ExitStatus::Passed,
+            ),
+            Step::Done(Decision::Tie(look)) => (
+                RowOutcome::Kept,
+                "fresh rounds did not confirm the lead".into(),
+                look,
+                ExitStatus::Passed,
+            ),
+            Step::Done(Decision::NoChallenger) => (
+                RowOutcome::Kept,
+                "no configuration of the grid both fits and works".into(),
+                None,
+                ExitStatus::Passed,
+            ),
             Step::Done(Decision::NoDefault(exclusion)) => {
                 let reason =
                     format!("the default ends as `{}`: {}", exclusion.kind, exclusion.message);
                 let reason = reason.trim_end_matches([':', ' ']).to_owned();
-                let exit_status = if exclusion.kind == CandidateStatus::Unsupported { ExitStatus::Incomplete } else { ExitStatus::Failed };
+                let exit_status = if exclusion.kind == CandidateStatus::Unsupported {
+                    ExitStatus::Incomplete
+                } else {
+                    ExitStatus::Failed
+                };
                 (RowOutcome::Undecided, reason, None, exit_status)
             }
-            _ => (RowOutcome::Undecided, "the tuning was cut short".into(), None, ExitStatus::Incomplete),
+            _ => (
+                RowOutcome::Undecided,
+                "the tuning was cut short".into(),
+                None,
+                ExitStatus::Incomplete,
+            ),
         };
         let winner = self.selection.search.winner().map(|winner| &self.grid.candidates[winner]);
         let (change_low, change_high) = look.and_then(|look| look.timing.interval).unzip();
@@ -131,7 +161,8 @@ impl Row {
     fn standing(&self, candidate: usize) -> Standing {
         let search = &self.selection.search;
         let (exclusion, score) = (search.exclusion(candidate), search.score(candidate));
-        let status = if score.is_some() { CandidateStatus::Scored } else { CandidateStatus::Dropped };
+        let status =
+            if score.is_some() { CandidateStatus::Scored } else { CandidateStatus::Dropped };
         Standing {
             config: self.grid.candidates[candidate].config.clone(),
             status: exclusion.map_or(status, |exclusion| exclusion.kind),

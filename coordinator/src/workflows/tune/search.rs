@@ -118,11 +118,14 @@ impl Search {
             .map(|input| self.running().filter_map(move |candidate| self.time(candidate, input)))
             .map(|times| times.fold(f64::INFINITY, f64::min))
             .collect();
-        let behind = |candidate, input| self.time(candidate, input).map_or(0.0, |t| t - best[input]);
-        let shortfall = |candidate| (0..self.inputs).map(|input| behind(candidate, input)).sum::<f64>();
+        let behind =
+            |candidate, input| self.time(candidate, input).map_or(0.0, |t| t - best[input]);
+        let shortfall =
+            |candidate| (0..self.inputs).map(|input| behind(candidate, input)).sum::<f64>();
         let (scored, partial): (Vec<usize>, Vec<usize>) =
             self.running().partition(|&candidate| self.score(candidate).is_some());
-        let leader = scored.iter().map(|&candidate| shortfall(candidate)).fold(f64::INFINITY, f64::min);
+        let leader =
+            scored.iter().map(|&candidate| shortfall(candidate)).fold(f64::INFINITY, f64::min);
         let limit = leader - WORTH_FINDING * self.inputs as f64 + NOISE;
 
         let spread = |input| scored.iter().map(|&candidate| behind(candidate, input)).sum::<f64>();
@@ -139,7 +142,8 @@ impl Search {
 
     /// The candidates close to the best that still need a second round. Empty once the best has had its.
     fn finalists(&self) -> Vec<usize> {
-        let owed = |candidate: &usize| self.times[*candidate].iter().any(|t| t.len() < FINAL_ROUNDS);
+        let owed =
+            |candidate: &usize| self.times[*candidate].iter().any(|t| t.len() < FINAL_ROUNDS);
         let Some(best) = self.winner().filter(owed).and_then(|winner| self.score(winner)) else {
             return Vec::new();
         };

@@ -1,7 +1,8 @@
 //! One row's way from its search, through the confirmation, to a decision. It sees only numbers.
 
-use primfleet_model::{Policy, Verdict,
-    rule::{Evidence, Timing, Pair, decide},
+use primfleet_model::{
+    Policy, Verdict,
+    rule::{Evidence, Pair, Timing, decide},
 };
 
 use super::search::{Cell, DEFAULT, Exclusion, Search};
@@ -59,8 +60,11 @@ impl Selection {
         if let Some(exclusion) = self.search.exclusion(DEFAULT) {
             return Step::Done(Decision::NoDefault(exclusion.clone()));
         }
-        let Some(candidate) = self.search.winner() else { return Step::Done(Decision::NoChallenger) };
-        let looks: Vec<&Look> = self.looks.iter().filter(|look| look.candidate == candidate).collect();
+        let Some(candidate) = self.search.winner() else {
+            return Step::Done(Decision::NoChallenger);
+        };
+        let looks: Vec<&Look> =
+            self.looks.iter().filter(|look| look.candidate == candidate).collect();
         let promising = match looks.last() {
             Some(&&look) if look.timing.verdict == Verdict::Improved => {
                 return Step::Done(Decision::Tuned(look));

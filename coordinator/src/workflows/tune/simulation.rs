@@ -1,13 +1,13 @@
 //! The selection on synthetic landscapes, whose true scores are known.
 
-use primfleet_model::{Policy, rule::Pair};
 use primfleet_model::tuning::CandidateStatus;
+use primfleet_model::{Policy, rule::Pair};
 use rand::{Rng, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 
 use super::{
-    selection::{Selection, Decision, Step},
     search::{Cell, DEFAULT, Exclusion, Search},
+    selection::{Decision, Selection, Step},
 };
 
 const EXHAUSTIVE_ROUNDS: usize = 5;
@@ -70,7 +70,10 @@ impl Landscape {
 
     fn measure(&mut self, search: &mut Search, cell: Cell) {
         if self.exclusions[cell.candidate] == Some(cell.input) {
-            search.exclude(cell.candidate, Exclusion { kind: CandidateStatus::Wrong, message: String::new() });
+            search.exclude(
+                cell.candidate,
+                Exclusion { kind: CandidateStatus::Wrong, message: String::new() },
+            );
         } else {
             search.record(cell, self.times[cell.candidate][cell.input] + self.jitter());
         }
@@ -89,7 +92,11 @@ impl Landscape {
                     distinct.sort();
                     distinct.dedup();
                     assert_eq!(distinct.len(), cells.len(), "a run cannot hold a case twice");
-                    assert!(cells.iter().all(|cell| selection.search.exclusion(cell.candidate).is_none()));
+                    assert!(
+                        cells
+                            .iter()
+                            .all(|cell| selection.search.exclusion(cell.candidate).is_none())
+                    );
                     for cell in cells.repeat(if exhaustive { EXHAUSTIVE_ROUNDS } else { 1 }) {
                         self.measure(&mut selection.search, cell);
                         measurements += 1;

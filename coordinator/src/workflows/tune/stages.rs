@@ -4,7 +4,10 @@ use std::collections::HashMap;
 
 use anyhow::{Context, Result};
 use primfleet_analysis::model::RunData;
-use primfleet_model::{Platform, Problem, ProblemKind, tuning::{Purpose, TuneReport, TuneStage}};
+use primfleet_model::{
+    Platform, Problem, ProblemKind,
+    tuning::{Purpose, TuneReport, TuneStage},
+};
 use primfleet_proto::journal::Spec;
 use tokio::sync::mpsc;
 
@@ -30,7 +33,11 @@ impl<'a> Stages<'a> {
     /// Rows that were decided before a failure still stand.
     pub async fn tune(mut self, exhaustive_rounds: Option<u32>) -> TuneReport {
         if let Err(error) = self.select(exhaustive_rounds).await {
-            self.add_problem(Problem::new(ProblemKind::Incomplete, &self.spec.archs[0], format!("{error:#}")));
+            self.add_problem(Problem::new(
+                ProblemKind::Incomplete,
+                &self.spec.archs[0],
+                format!("{error:#}"),
+            ));
         }
         for row in &self.rows {
             let (row, exit_status) = row.report(&self.spec.archs[0]);
@@ -104,7 +111,8 @@ impl<'a> Stages<'a> {
     /// Carries a stage out. If it is not whole, the report says why and there is no data.
     async fn run(&mut self, purpose: Purpose, spec: Spec) -> Result<Option<RunData>> {
         let run = self.runs.submit(spec).await?;
-        let stage = TuneStage { arch: self.spec.archs[0].clone(), run, purpose, ..TuneStage::default() };
+        let stage =
+            TuneStage { arch: self.spec.archs[0].clone(), run, purpose, ..TuneStage::default() };
         let ended = async {
             self.started.send(stage.clone()).await?;
             tokio::select! {

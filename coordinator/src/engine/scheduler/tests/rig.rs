@@ -4,7 +4,6 @@ use std::collections::{BTreeMap, HashMap};
 
 use primfleet_analysis::model::RunData;
 use primfleet_model::{Millis, RunId};
-use primfleet_suites::config::Suite;
 use primfleet_proto::{
     Built, CaseResult, Device, Invocation, Lease, ListedCase, Measured, Recipe, RegisterRequest,
     Side, Status,
@@ -12,10 +11,14 @@ use primfleet_proto::{
     journal::{AgentRecord, DeviceRecord, Fact, Spec},
     lease::Work,
 };
+use primfleet_suites::config::Suite;
 use rand::SeedableRng;
 use rand_chacha::ChaCha8Rng;
 
-use crate::engine::{Assembly, scheduler::{Environment, Record, Run, Scheduler, Settings}};
+use crate::engine::{
+    Assembly,
+    scheduler::{Environment, Record, Run, Scheduler, Settings},
+};
 
 pub const LEASE_MS: Millis = 60_000;
 const SETTINGS: Settings = Settings { lease_ms: LEASE_MS };
