@@ -193,6 +193,8 @@ fn add_points(
 /// One side of one case.
 struct Timed<'a> {
     case: usize,
+    /// As the case is called at this commit.
+    id: &'a str,
     commit: &'a str,
     side: &'static str,
     time_ns: f64,
@@ -224,8 +226,11 @@ fn times(analysis: &Analysis) -> PolarsResult<(DataFrame, Contents)> {
                 time_ns.zip(by_device.values().max_by_key(|all| all.len()))
             {
                 let invocations = by_device.values().map(Vec::len).sum::<usize>() as u32;
+                let planned = &data.cases[case];
+                let old_id = planned.renamed_from.as_ref().filter(|_| side == Side::Base);
                 rows.push(Timed {
                     case,
+                    id: old_id.unwrap_or(&planned.case),
                     commit,
                     side: name,
                     time_ns,
@@ -240,7 +245,7 @@ fn times(analysis: &Analysis) -> PolarsResult<(DataFrame, Contents)> {
     let columns = vec![
         column("run", &rows, |_| info.run.as_str()),
         column("suite", &rows, |_| info.suite.as_str()),
-        column("case", &rows, |row| data.cases[row.case].case.as_str()),
+        column("case", &rows, |row| row.id),
         column("arch", &rows, |row| data.platform_of(row.case).arch.as_str()),
         column("model", &rows, |row| data.platform_of(row.case).model.as_str()),
         column("partition", &rows, |row| data.platform_of(row.case).partition.as_str()),

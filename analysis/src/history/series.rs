@@ -69,7 +69,7 @@ pub fn group<T: Copy>(
     Ok(())
 }
 
-/// Continues each series under its case's later id, where that has a series which starts as it ends.
+/// Continues each series under its case's later id, where that has a series which starts after it ends.
 /// Two cases that were measured side by side are never joined.
 pub fn follow_renames(groups: &mut BTreeMap<Key, Vec<Point>>, renames: &Renames) {
     let mut newest_first: Vec<(u32, Key)> = (groups.iter())
@@ -83,13 +83,12 @@ pub fn follow_renames(groups: &mut BTreeMap<Key, Vec<Point>>, renames: &Renames)
             groups
                 .get(later)
                 .and_then(|points| points.first())
-                .is_some_and(|first| first.commit >= last)
+                .is_some_and(|first| first.commit > last)
         });
         if let Some(later) = later.next() {
             let mut points = groups.remove(&key).unwrap_or_default();
             let joined = groups.entry(later).or_default();
             points.append(joined);
-            points.dedup_by_key(|point| point.commit);
             *joined = points;
         }
     }

@@ -2,7 +2,7 @@
 
 use primfleet_model::{
     Problem,
-    format::{count, duration, number, one_line, quoted_log},
+    format::{count, duration, number, one_line, percent, quoted_log},
 };
 
 use super::{
@@ -10,7 +10,7 @@ use super::{
     headline::Headline,
     view::{Listing, Row, View},
 };
-use crate::{Analysis, Verdict};
+use crate::{Analysis, Verdict, VerdictRow};
 
 const GROUPS: usize = 20;
 /// The cases that are shown of a group, and of a list such as the removed ones.
@@ -60,10 +60,7 @@ fn group_lines(view: &View, group: &Group, with_log: bool) -> Vec<String> {
         vec![one_line(&format!("{}: {}: {}", group.label(), group.title, group.extent))];
     for row in group.rows.iter().take(GROUP_CASES).map(|&row| &view.rows[row]) {
         lines.push(case_line(view, row));
-        let times = row.verdict.base_ns.zip(row.verdict.head_ns);
-        let times = times.map(|(base, head)| format!("{} to {}", duration(base), duration(head)));
-        let parts = [row.change_text(), times, Some(one_line(&row.verdict.reason))];
-        lines.push(format!("      {}", Vec::from_iter(parts.into_iter().flatten()).join(", ")));
+        lines.push(format!("      {}{}", figures(row.verdict), one_line(&row.verdict.reason)));
     }
     lines.extend(more(group.rows.len(), GROUP_CASES, "case").map(|line| format!("  {line}")));
     if let Some(log) = view.rows[group.rows[0]].log
@@ -73,6 +70,14 @@ fn group_lines(view: &View, group: &Group, with_log: bool) -> Vec<String> {
         lines.extend(quoted_log(log).lines().skip(1).map(|line| format!("  {line}")));
     }
     lines
+}
+
+/// `224 us to 291 us (+29.1% to +30.9%): `, or as much of that as there is.
+fn figures(row: &VerdictRow) -> String {
+    let Some((base, head)) = row.base_ns.zip(row.head_ns) else { return String::new() };
+    let interval = row.change_low.zip(row.change_high);
+    let interval = interval.map(|(low, high)| format!(" ({} to {})", percent(low), percent(high)));
+    format!("{} to {}{}: ", duration(base), duration(head), interval.unwrap_or_default())
 }
 
 fn listing_lines(view: &View, listing: &Listing) -> Vec<String> {

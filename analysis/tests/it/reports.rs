@@ -204,10 +204,13 @@ fn findings_name_what_their_cases_share() {
 }
 
 #[test]
-fn a_case_that_head_no_longer_runs_is_pointed_out() {
+fn a_case_that_head_no_longer_runs_fails_the_run() {
     let mut data = SyntheticRun::new(1).build();
     showcase::end(&mut data, |case, _| case.starts_with("warp"), Status::Unsupported, "");
-    assert!(report::summary(&Analysis::of(data)).contains("> Head skips 2 cases that base runs."));
+    assert!(
+        report::summary(&Analysis::of(data))
+            .starts_with("## ❌ Do not merge: 2 cases skipped at head")
+    );
 }
 
 #[test]

@@ -56,6 +56,7 @@ pub fn run() -> Analysis {
         _ => 0.0,
     };
     let mut data = SyntheticRun::new(7)
+        .with_room_for_failures()
         .case_ids(ids())
         .platforms(&["gfx942", "gfx90a", "gfx1100", "sm_90"])
         .samples(1)

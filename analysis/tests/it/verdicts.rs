@@ -83,14 +83,14 @@ fn statuses_go_before_times() {
         assert!(check(at(new, Side::Head), Verdict::Broken, "base does not have").fails_run);
     }
     let refusing = |side| edited(one_case(0.0), side, ending(Status::Unsupported));
-    check(refusing(Side::Head), Verdict::Unsupported, "(base runs it): why");
+    assert!(check(refusing(Side::Head), Verdict::Unsupported, "(base runs it): why").fails_run);
     check(refusing(Side::Base), Verdict::New, "unsupported at base");
     assert!(check(without(one_case(0.0), Side::Base), Verdict::New, "only head").head_ns.is_some());
     assert!(
         check(without(one_case(0.0), Side::Head), Verdict::Removed, "only base").base_ns.is_some()
     );
     let timeless = edited(one_case(0.0), Side::Head, |m| m.result.samples_ns = vec![0.0, f64::NAN]);
-    check(timeless, Verdict::Inconclusive, "head ran but reported no positive, finite time");
+    assert!(check(timeless, Verdict::Broken, "no positive, finite time at head").fails_run);
 }
 
 #[test]
@@ -105,7 +105,7 @@ fn a_run_that_is_cut_short_claims_nothing_early() {
 }
 
 #[test]
-fn discarded_measurements_are_mentioned_but_are_no_evidence() {
+fn a_discarded_time_is_no_evidence_but_a_discarded_failure_is_counted() {
     let mut data = one_case(0.0);
     let clean = Analysis::of(data.clone()).verdicts.remove(0);
     let [mut slow, mut crashed] = [0, 3].map(|index| data.measurements[index].clone());
@@ -116,9 +116,12 @@ fn discarded_measurements_are_mentioned_but_are_no_evidence() {
     let row = check(
         data,
         Verdict::Unchanged,
-        "a failure did not repeat (crashed at head: why); 2 rounds done again",
+        "failed once at head and never at base (crashed at head: why); 1 round done again",
     );
-    assert_eq!(VerdictRow { reason: clean.reason.clone(), ..row }, clean);
+    assert_eq!(
+        VerdictRow { reason: clean.reason.clone(), ..row },
+        VerdictRow { head_failures: 1, ..clean }
+    );
 }
 
 #[test]
@@ -251,7 +254,9 @@ fn the_first_exit_status_that_applies_wins() {
     };
     assert_eq!(status(one_case(0.25), &[Incomplete, BadInput]), 2);
     assert_eq!(status(one_case(0.25), &[Incomplete]), 1);
-    assert_eq!(status(one_case(0.0), &[BaseDoesNotBuild, HeadDoesNotBuild]), 1);
+    assert_eq!(status(one_case(0.0), &[Incomplete, HeadDoesNotBuild]), 1);
+    assert_eq!(status(one_case(0.0), &[BaseDoesNotBuild, HeadDoesNotBuild]), 3);
+    assert_eq!(status(without(one_case(0.0), Side::Head), &[]), 3);
     assert_eq!(status(one_case(0.0), &[Incomplete]), 3);
     assert_eq!(status(one_case(0.0), &[BaseDoesNotBuild]), 3);
     assert_eq!(status(RunData::default(), &[]), 3);
@@ -303,14 +308,28 @@ pub fn varied_run() -> RunData {
 }
 
 #[test]
-fn the_table_leads_with_problems_and_ends_with_counts() {
+fn the_table_leads_with_the_answer_and_ends_with_counts() {
     insta::assert_snapshot!(Analysis::of(varied_run()).table());
 }
 
 #[test]
 fn a_long_table_says_what_it_leaves_out() {
     let table = Analysis::of(SyntheticRun::new(1).cases(60).change(|_, _| 0.3).build()).table();
-    assert!(table.ends_with("... and 10 more regressed\n\n60 verdicts: 60 regressed\n"), "{table}");
+    assert!(table.ends_with("... and 7 more cases\n\n60 verdicts: 60 regressed\n"), "{table}");
+}
+
+#[test]
+fn a_change_of_benchmark_library_is_named() {
+    let version = |text: &'static str| {
+        move |m: &mut Measurement| {
+            m.result.details.insert("library_version".into(), text.into());
+        }
+    };
+    let same =
+        edited(edited(one_case(0.0), Side::Base, version("v1.8.5")), Side::Head, version("v1.8.5"));
+    assert!(Analysis::of(same.clone()).data.info.notes.is_empty());
+    let notes = Analysis::of(edited(same, Side::Head, version("v1.9.0"))).data.info.notes;
+    assert!(notes[0].contains("v1.8.5 at base and v1.9.0 at head"), "{notes:?}");
 }
 
 #[test]

@@ -36,6 +36,7 @@ pub struct SyntheticRun {
     rounds: Option<u32>,
     samples: usize,
     noise: f64,
+    timing_part: f64,
     change: Change,
 }
 
@@ -43,7 +44,17 @@ impl SyntheticRun {
     pub fn new(seed: u64) -> Self {
         let (ids, archs, change) =
             (Vec::new(), vec!["gfx942".into()], Box::new(|_: &str, _: &str| 0.0));
-        SyntheticRun { seed, ids, archs, rounds: None, samples: 5, noise: 0.004, change }.cases(12)
+        SyntheticRun {
+            seed,
+            ids,
+            archs,
+            rounds: None,
+            samples: 5,
+            noise: 0.004,
+            timing_part: 1.0,
+            change,
+        }
+        .cases(12)
     }
 
     /// This many cases on each platform, with ids like `warp_scan/key_type: i8, length: 1, value_type: f32`.
@@ -68,6 +79,12 @@ impl SyntheticRun {
     /// Gives every case exactly this many rounds, and makes that its cap.
     pub fn rounds(self, rounds: u32) -> Self {
         SyntheticRun { rounds: Some(rounds), ..self }
+    }
+
+    /// Gives the rounds that the rule asks for where failures take their part of the budget. For a run
+    /// into which failures are edited afterwards.
+    pub fn with_room_for_failures(self) -> Self {
+        SyntheticRun { timing_part: 0.75, ..self }
     }
 
     pub fn samples(self, samples: usize) -> Self {
@@ -104,7 +121,10 @@ impl SyntheticRun {
                     pairs.iter().map(|rounds| Evidence { policy, rounds }).collect();
                 let wanted = match self.rounds {
                     Some(rounds) => vec![rounds; pairs.len()],
-                    None => wanted_rounds(&evidence, data.info.platforms[platform].share),
+                    None => wanted_rounds(
+                        &evidence,
+                        data.info.platforms[platform].share * self.timing_part,
+                    ),
                 };
                 let before = data.measurements.len();
                 while self.add_round(&mut data, platform, &wanted, &mut pairs, &mut random) {}

@@ -4,6 +4,7 @@ mod access;
 mod bisect;
 mod faults;
 mod fleet;
+mod gate;
 mod harnesses;
 mod history;
 mod inputs;

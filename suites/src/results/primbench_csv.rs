@@ -58,8 +58,11 @@ impl Header {
             cells.iter().position(|cell| cell.replace(' ', "_").eq_ignore_ascii_case(name))
         };
         let bytes = column("bytes_per_second");
-        // Google Benchmark's CSV has these columns too.
-        bytes.or(column("items_per_second")).filter(|_| column("real_time").is_none())?;
+        // Google Benchmark's CSV has the rates too.
+        let is_googles = column("real_time").is_some() && column("noise_percent").is_none();
+        if is_googles || bytes.or(column("items_per_second")).is_none() {
+            return None;
+        }
         let needed =
             |name| column(name).ok_or(FormatError(format!("the header lacks the column `{name}`")));
         Some(needed("name").and_then(|name| {

@@ -6,7 +6,7 @@ use anyhow::{Context, Result, ensure};
 use primfleet_analysis::files::Draft;
 use primfleet_model::tuning::TunedRow;
 use toml::Value;
-use toml_edit::{DocumentMut, Item, Table, TableLike};
+use toml_edit::{DocumentMut, Item, Key, Table, TableLike};
 
 /// Makes sure of the table before device time is spent on what goes into it.
 pub fn check(path: &Path) -> Result<()> {
@@ -49,15 +49,19 @@ fn with_row(text: String, row: &TunedRow) -> Result<String> {
     // toml_edit keeps comments and spacing, but neither a byte-order mark nor Windows line ends.
     let (mark, body) = text.split_at(text.len() - text.trim_start_matches('\u{feff}').len());
     let mut document: DocumentMut = body.replace("\r\n", "\n").parse()?;
+    // It would take the comments of a file with no settings for its end, and write above them.
+    let mut heading = String::new();
+    if document.is_empty() && !body.trim().is_empty() {
+        heading = format!("{}\n\n", std::mem::take(&mut document).to_string().trim_end());
+    }
     let mut settings: &mut dyn TableLike = document.as_table_mut();
-    for name in [&row.arch, &row.family, &row.types] {
+    // Types are always in quotes, as in the table that `kernels` is built with.
+    let types: Key = Value::from(row.types.as_str()).to_string().parse()?;
+    for key in [Key::new(&row.arch), Key::new(&row.family), types] {
         let mut new = Table::new();
         new.set_implicit(true);
-        if !settings.contains_key(name) {
-            settings.insert(name, Item::Table(new));
-        }
-        let inner = settings.get_mut(name).and_then(Item::as_table_like_mut);
-        settings = inner.with_context(|| format!("`{name}` is not a table"))?;
+        let inner = settings.entry_format(&key).or_insert(Item::Table(new)).as_table_like_mut();
+        settings = inner.with_context(|| format!("`{key}` is not a table"))?;
     }
     for (name, literal) in &row.config {
         let not_a_value = || format!("`{literal}` is not a value of `{name}`");
@@ -72,7 +76,7 @@ fn with_row(text: String, row: &TunedRow) -> Result<String> {
         }
     }
     let newline = if body.contains("\r\n") { "\r\n" } else { "\n" };
-    Ok(format!("{mark}{}", document.to_string().replace('\n', newline)))
+    Ok(format!("{mark}{heading}{document}").replace('\n', newline))
 }
 
 #[cfg(test)]
@@ -116,10 +120,15 @@ mod tests {
     }
 
     #[test]
-    fn a_row_that_cannot_be_extended_is_named() {
+    fn a_row_is_added_to_dotted_keys_and_inline_tables_too() {
         for text in ["sm_90.scan.i8.bs = 1", "sm_90 = { scan = {} }"] {
-            let error = with_row(text.into(), &row("i8", "64")).unwrap_err();
-            assert!(error.to_string().contains("[sm_90.scan.\"i8\"]"), "{error}");
+            let table: toml::Table =
+                with_row(text.into(), &row("i8", "64")).unwrap().parse().unwrap();
+            let settings = &table["sm_90"]["scan"]["i8"];
+            assert_eq!(
+                [&settings["bs"], &settings["ipt"]].map(Value::as_integer),
+                [Some(64), Some(8)]
+            );
         }
     }
 }

@@ -7,7 +7,9 @@ if [ "$1" = list ]; then
 fi
 while [ "$1" != --cases ]; do shift; done
 sleep "${SCRIPTED_DELAY:-0}"
-exec awk -v seed=$$ '
+# The noise is seeded by the cases and by how many processes of this artifact the device has run.
+echo >>"$PRIMFLEET_STATE_DIR/processes"
+exec awk -v seed="$(cat cases.txt "$PRIMFLEET_STATE_DIR/processes" | cksum | cut -c 1-8)" '
     NR == FNR { time[$1] = $2; status[$1] = $3; next }
     FNR == 1 { srand(seed) }
     status[$1] == "crash" { exit 70 }

@@ -9,7 +9,7 @@ use primfleet_proto::{
 use super::rig::{LEASE_MS, Rig, node, spec};
 use primfleet_model::RunId;
 
-fn fine(_: Side, _: &str) -> (Status, f64) {
+pub fn fine(_: Side, _: &str) -> (Status, f64) {
     (Status::Ok, 1000.0)
 }
 
@@ -17,7 +17,7 @@ fn agent_of(device: &str) -> &str {
     device.split('.').next().unwrap()
 }
 
-fn built_commit(lease: &Lease) -> Option<&str> {
+pub fn built_commit(lease: &Lease) -> Option<&str> {
     match &lease.work {
         Some(Work::Build(build)) => Some(&build.commit),
         _ => None,
@@ -26,7 +26,7 @@ fn built_commit(lease: &Lease) -> Option<&str> {
 
 impl Rig {
     /// Nodes of gfx942 with one device each, and a run of `head` against `base`.
-    fn with_run(cases: usize, nodes: &[&str]) -> (Rig, RunId) {
+    pub fn with_run(cases: usize, nodes: &[&str]) -> (Rig, RunId) {
         let mut rig = Rig::new(1, cases);
         nodes.iter().for_each(|name| _ = rig.scheduler.register(node(name, "gfx942", 1)));
         let run = rig.submit(spec("base", "head", &["gfx942"]));
@@ -59,7 +59,7 @@ impl Rig {
     }
 
     /// Lets the devices take turns until none gets work, and returns the leases.
-    fn work(
+    pub fn work(
         &mut self,
         devices: &[&str],
         outcome: impl Fn(&Rig, &str, &Lease) -> Outcome,
@@ -80,11 +80,11 @@ impl Rig {
         }
     }
 
-    fn work_well(&mut self, devices: &[&str]) -> Vec<Lease> {
+    pub fn work_well(&mut self, devices: &[&str]) -> Vec<Lease> {
         self.work(devices, |rig, _, lease| rig.outcome(lease, fine))
     }
 
-    fn device(&self, id: &str) -> (String, String) {
+    pub fn device(&self, id: &str) -> (String, String) {
         let status = self
             .scheduler
             .device_statuses()
@@ -94,7 +94,7 @@ impl Rig {
         (status.state.to_string(), status.reason)
     }
 
-    fn analysis(&self, run: RunId) -> Analysis {
+    pub fn analysis(&self, run: RunId) -> Analysis {
         assert!(self.has_ended(run));
         Analysis::of(self.data(run))
     }
@@ -197,8 +197,9 @@ fn a_case_that_fails_on_two_nodes_is_the_commits_fault() {
         [Verdict::Broken, Verdict::Unchanged]
     );
     let failures = analysis.data.measurements.iter().filter(|m| m.result.status() == Status::Wrong);
-    let hosts: Vec<_> = failures.map(|m| m.invocation.hostname.as_str()).collect();
-    assert!(hosts == ["a", "b"] || hosts == ["b", "a"], "{hosts:?}");
+    let hosts: std::collections::BTreeSet<_> =
+        failures.map(|m| m.invocation.hostname.as_str()).collect();
+    assert_eq!(hosts, ["a", "b"].into());
     assert_eq!([rig.device("a.0").0, rig.device("b.0").0], ["idle", "idle"]);
 }
 

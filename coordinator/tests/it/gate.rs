@@ -1,0 +1,200 @@
+//! The gate as a required check: what is green, and the ways past it.
+
+use std::{fs, process::Command};
+
+use serde_json::{Value, json};
+
+use crate::support::{Ran, SCRIPTED_SUITE, Scratch, wait_until};
+
+const NIGHTLY: &str = "[suite.demo.nightly]\nschedule = '0 0 0 1 1 * 2020'\n";
+
+fn local(scratch: &Scratch, args: &[&str]) -> Ran {
+    scratch.run(&[args, &["--local"]].concat())
+}
+
+fn submit(scratch: &Scratch, args: &[&str]) -> Ran {
+    local(scratch, &[&["submit", "--commit", "HEAD"], args].concat())
+}
+
+fn read(scratch: &Scratch, name: &str) -> String {
+    fs::read_to_string(scratch.path(name)).unwrap()
+}
+
+/// The case and state of each finding.
+fn findings(scratch: &Scratch) -> Vec<(String, String)> {
+    let all = local(scratch, &["findings", "--all", "--json"]).json();
+    let text = |value: &Value| value.as_str().unwrap().to_owned();
+    all.as_array()
+        .unwrap()
+        .iter()
+        .map(|it| (text(&it["effect"]["case"]), text(&it["state"])))
+        .collect()
+}
+
+fn times(scratch: &Scratch, subject: &str, x: f64, y: f64) -> String {
+    scratch.commit_cases(subject, &[("a/x", x, "ok"), ("b/pad", 1e3, "ok"), ("c/y", y, "ok")])
+}
+
+#[test]
+fn lost_coverage_is_never_safe_to_merge() {
+    let scratch = Scratch::new(&format!("{SCRIPTED_SUITE}[[suite.demo.policy]]\ncases = 'typo'\n"));
+    scratch.commit_cases("base", &[("a/x", 1e3, "ok"), ("a/scan", 1e3, "ok")]);
+    scratch.commit_cases("rename", &[("a/x", 1e3, "ok"), ("a/scan2", 2e3, "ok")]);
+    submit(&scratch, &["--out", "out"])
+        .expect(0)
+        .says("No regression found, but 1 case removed")
+        .says("`a/scan` may have been renamed to `a/scan2`")
+        .says("policy for `typo` matches no case");
+    assert!(!read(&scratch, "out/summary.md").contains("Safe to merge"));
+    submit(&scratch, &["--fail-on", "removed,inconclusive"]).expect(1).says("1 case removed");
+
+    scratch.commit_cases("skip", &[("a/x", 1e3, "ok"), ("a/scan2", 2e3, "unsupported")]);
+    submit(&scratch, &[]).expect(1).says("Do not merge: 1 case skipped at head");
+}
+
+#[test]
+fn a_failures_log_is_in_every_report_and_leaves_with_its_run() {
+    let scratch = Scratch::new(SCRIPTED_SUITE);
+    scratch.commit_cases("base", &[("a/x", 1e3, "ok")]);
+    let runner = include_str!("support/scripted.sh")
+        .replace("\nsleep", "\necho 'memory fault at 0x7f' >&2\nsleep");
+    scratch.commit("crash", &[("cases.txt", "a/x 1000 crash\n"), ("scripted.sh", &runner)]);
+    submit(&scratch, &["--out", "out"]).expect(1).says("| memory fault at 0x7f");
+    for name in ["failures.log", "failures.json", "summary.md", "junit.xml", "report.html"] {
+        assert!(read(&scratch, &format!("out/{name}")).contains("memory fault at 0x7f"), "{name}");
+    }
+    local(&scratch, &["submit", "--commit", "HEAD~", "--base", "HEAD~", "--out", "out"]).expect(0);
+    assert!(!scratch.path("out/failures.log").exists());
+}
+
+#[test]
+fn a_glob_that_matches_nothing_on_either_side_is_not_the_commits_fault() {
+    let scratch = Scratch::new(&SCRIPTED_SUITE.replace("[\"runner\"]", "[\"bin/runner\"]"));
+    times(&scratch, "base", 1e3, 1e3);
+    times(&scratch, "head", 1e3, 1e3);
+    submit(&scratch, &[]).expect(2).says("bin/runner").says("[suite.demo]");
+}
+
+#[test]
+fn a_waiver_passes_one_change_and_its_squash_is_born_accepted() {
+    let scratch = Scratch::new(&format!("{SCRIPTED_SUITE}{NIGHTLY}"));
+    let base = times(&scratch, "base", 1e3, 1e3);
+    scratch.git(&["checkout", "--quiet", "-b", "topic"]);
+    times(&scratch, "first try", 1050.0, 1e3);
+    times(&scratch, "slower", 1080.0, 1e3);
+    let waive = |up_to| {
+        submit(
+            &scratch,
+            &["--json", "--waive", ".", "--up-to", up_to, "--reason", "a fix", "--by", "ci"],
+        )
+    };
+    waive("5%").expect(1).says("past its waiver's 5%");
+    let row = waive("10%").expect(0).json()["verdicts"][0].clone();
+    assert_eq!(
+        [&row["verdict"], &row["waiver"], &row["fails_run"]],
+        [&json!("regressed"), &json!("a fix"), &json!(false)]
+    );
+    submit(&scratch, &[]).expect(1);
+
+    scratch.git(&["checkout", "--quiet", "main"]);
+    times(&scratch, "squashed", 1080.0, 1e3);
+    // The waiver's pattern takes in this case too, but another commit slows it.
+    times(&scratch, "innocent-looking", 1080.0, 1060.0);
+    local(&scratch, &["nightly", "--base", &base]).expect(1).says("Opened in spite of a waiver");
+    assert_eq!(
+        findings(&scratch),
+        [("a/x".into(), "accepted".into()), ("c/y".into(), "open".into())]
+    );
+    local(&scratch, &["findings", "--all"]).says("by ci: a fix");
+}
+
+#[test]
+fn a_trailer_waives_only_where_the_suite_allows() {
+    let scratch = Scratch::new(SCRIPTED_SUITE);
+    let base = times(&scratch, "base", 1e3, 1e3);
+    times(&scratch, "slower\n\nPerf-Waiver: ^a/ up to 10%: a fix", 1080.0, 1e3);
+    submit(&scratch, &[]).expect(1).says("does not set `waiver_trailers`");
+    fs::write(
+        scratch.path("primfleet.toml"),
+        format!("{SCRIPTED_SUITE}waiver_trailers = true\n{NIGHTLY}"),
+    )
+    .unwrap();
+    submit(&scratch, &[]).expect(0).says("`^a/` is waived up to 10% by test: a fix");
+    local(&scratch, &["nightly", "--base", &base]).expect(0);
+    assert_eq!(findings(&scratch), [("a/x".into(), "accepted".into())]);
+
+    times(&scratch, "mistyped\n\nPerf-Waiver: ^a/ 10%", 1080.0, 1e3);
+    submit(&scratch, &[]).expect(2).says("REGEX up to 10%: REASON");
+}
+
+#[test]
+fn a_muted_case_is_shown_and_fails_nothing_until_it_is_unmuted() {
+    let scratch = Scratch::new(&format!("{SCRIPTED_SUITE}{NIGHTLY}"));
+    let base = times(&scratch, "base", 1e3, 1e3);
+    times(&scratch, "slower", 2e3, 1e3);
+    let mute = |until| {
+        local(&scratch, &["mute", "^a/", "--until", until, "--reason", "noisy", "--by", "ci"])
+    };
+    mute("2020-01-01").expect(2).says("in the past");
+    mute("01/02/2999").expect(2).says("year, month and day");
+    mute("2999-01-31").expect(0);
+    local(&scratch, &["mutes"]).says("2999-01-31 23:59").says("ci").says("noisy");
+    let row = submit(&scratch, &["--json"]).expect(0).json()["verdicts"][0].clone();
+    assert_eq!([&row["verdict"], &row["muted"]], [&json!("regressed"), &json!(true)]);
+    local(&scratch, &["nightly", "--base", &base]).expect(0);
+    assert_eq!(findings(&scratch), [("a/x".into(), "open".into())]);
+
+    local(&scratch, &["unmute", "^a/"]).expect(0);
+    local(&scratch, &["unmute", "^a/"]).expect(2).says("is not muted");
+    submit(&scratch, &[]).expect(1);
+}
+
+#[test]
+fn a_declared_rename_is_followed_in_findings_bisection_and_history() {
+    let rename = "[[suite.demo.rename]]\nfrom = 'scan'\nto = 'scan_v2'\n";
+    let scratch = Scratch::new(&format!("{SCRIPTED_SUITE}{NIGHTLY}{rename}"));
+    let commit = |id, ns| scratch.commit_cases("a change", &[(id, ns, "ok")]);
+    let (good, culprit) = (commit("a/scan", 1e3), commit("a/scan", 2e3));
+    local(&scratch, &["nightly", "--base", &good]).expect(1);
+    commit("a/scan_v2", 2e3);
+    local(&scratch, &["nightly"]).expect(0);
+    assert_eq!(findings(&scratch), [("a/scan_v2".into(), "open".into())]);
+    local(&scratch, &["bisect", "--good", &good, "--bad", "HEAD"])
+        .expect(1)
+        .says(&format!("culprit: {culprit}"));
+    commit("a/scan_v2", 1e3);
+    local(&scratch, &["nightly"]).expect(0);
+    assert_eq!(findings(&scratch), [("a/scan_v2".into(), "fixed".into())]);
+    assert_eq!(local(&scratch, &["history", "--json"]).expect(0).json()["series"], 1);
+}
+
+#[test]
+fn cancel_on_exit_cancels_and_a_local_coordinator_serves_only_its_owner() {
+    let scratch = Scratch::new(SCRIPTED_SUITE);
+    times(&scratch, "base", 1e3, 1e3);
+    scratch.commit("never ends", &[("build.sh", "echo Compiling it; sleep 600")]);
+    let status = |run: &str| local(&scratch, &["status", run, "--json", "--data", "data"]);
+    let terminate = |pid: u32| Ran::of(Command::new("kill").arg(pid.to_string())).expect(0);
+    let arguments = ["submit", "--commit", "HEAD", "--cancel-on-exit"];
+    {
+        let served = scratch.serve(&["--lease-timeout", "12s"]);
+        let _agents = served.agents(1);
+        let mut client = scratch.command("coordinator", &arguments);
+        let mut client =
+            scratch.spawn("client.log", client.env("PRIMFLEET_COORDINATOR", &served.url));
+        wait_until("the build's output is shown", || {
+            read(&scratch, "client.log").contains("Compiling it")
+        });
+        terminate(client.child.id());
+        assert_eq!(client.child.wait().unwrap().code(), Some(3));
+        assert_eq!(status("1").json()["problems"][0]["cancelled"], true);
+    }
+
+    let arguments = [&arguments[..], &["--local", "--data", "data"]].concat();
+    let mut owner = scratch.spawn("owner.log", &mut scratch.command("coordinator", &arguments));
+    wait_until("the local run builds", || read(&scratch, "owner.log").contains("building head"));
+    let url = read(&scratch, "data/local.url");
+    scratch.run(&["status", "--coordinator", &url]).expect(2).says("needs a token");
+    local(&scratch, &["cancel", "2", "--data", "data"]).expect(0);
+    assert_eq!(owner.child.wait().unwrap().code(), Some(3));
+}
