@@ -11,13 +11,13 @@ use primfleet_analysis::{
 };
 use primfleet_model::{RunId, Side, Status};
 use primfleet_proto::{
-    Invocation,
+    Invocation, ListedCase,
     journal::{self, Fact, ShardResult, fact::Kind},
 };
 
 use super::scheduler::{
     Run,
-    results::case_results,
+    results::{ShardCaseResult, case_results},
     run::{Site, granted_shard},
 };
 
@@ -30,7 +30,7 @@ pub struct Assembly {
     measurements: HashMap<(usize, usize), Vec<Measurement>>,
     logs: FailureLogs,
     /// A case has one log for each architecture, side and way of failing.
-    logged: HashSet<(usize, Side, Status, String)>,
+    logged: HashSet<(usize, Side, Status, usize)>,
 }
 
 impl Assembly {
@@ -55,6 +55,15 @@ impl Assembly {
         };
         let infos: Vec<_> = result.invocations.iter().map(info).map(Arc::new).collect();
         let results = case_results(&arch_run.cases, shard, &result.invocations, &result.retried);
+        for own in results.chunk_by(|a, b| a.invocation == b.invocation) {
+            self.add_log(
+                arch,
+                &arch_run.cases,
+                &site,
+                own,
+                &result.invocations[own[0].invocation].log,
+            );
+        }
         let measurements = self.measurements.entry((arch, shard.platform as usize)).or_default();
         measurements.extend(results.into_iter().map(|each| Measurement {
             case: each.case,
@@ -64,21 +73,26 @@ impl Assembly {
             result: each.result.clone(),
             discarded: each.discarded.map(str::to_owned),
         }));
-        for invocation in &result.invocations {
-            self.add_log(arch, &site, invocation);
-        }
     }
 
-    fn add_log(&mut self, arch: usize, site: &Site, invocation: &Invocation) {
-        let side = invocation.side();
-        let broken = invocation.results.iter().chain(&invocation.failures).filter(|result| {
-            result.status().is_broken()
-                && self.logged.insert((arch, side, result.status(), result.case.clone()))
+    /// `results` are those of one invocation, which printed `log`.
+    fn add_log(
+        &mut self,
+        arch: usize,
+        plan: &[journal::PlannedCase],
+        site: &Site,
+        results: &[ShardCaseResult],
+        log: &str,
+    ) {
+        let side = results[0].side;
+        let broken = results.iter().filter(|each| {
+            let status = each.result.status();
+            status.is_broken() && self.logged.insert((arch, side, status, each.case))
         });
-        let cases = Vec::from_iter(broken.map(|result| BrokenCase {
-            case: result.case.clone(),
-            status: result.status().name().into(),
-            message: result.message.clone(),
+        let cases = Vec::from_iter(broken.map(|each| BrokenCase {
+            case: listed(&plan[each.case]).case,
+            status: each.result.status().name().into(),
+            message: each.result.message.clone(),
         }));
         if cases.is_empty() {
             return;
@@ -93,7 +107,7 @@ impl Assembly {
             hostname: site.hostname.clone(),
             device: site.device.id.clone(),
             cases,
-            log: invocation.log.clone(),
+            log: log.to_owned(),
         });
     }
 
@@ -143,8 +157,13 @@ impl Assembly {
     }
 }
 
+/// A case goes by what head calls it.
+fn listed(case: &journal::PlannedCase) -> ListedCase {
+    case.head.clone().or_else(|| case.base.clone()).unwrap_or_default()
+}
+
 fn planned(case: &journal::PlannedCase, platform: usize) -> PlannedCase {
-    let listed = case.head.clone().or_else(|| case.base.clone()).unwrap_or_default();
+    let listed = listed(case);
     let other_id = case.base.as_ref().map(|base| &base.case).filter(|id| **id != listed.case);
     PlannedCase {
         // In tuning, base runs the default configuration of the same case.

@@ -118,6 +118,7 @@ fn a_damaged_artifact_is_built_again() {
     }
 
     let _fresh = scratch.agent("fresh", &served.url, &[]);
+    served.wait_for_devices(1);
     assert_eq!(
         served.run(&["submit", "--commit", "HEAD", "--wait", "--json"]).expect(1).verdict("a/x"),
         "regressed"

@@ -112,6 +112,8 @@ struct Summary {
     only_base: u32,
     /// Rounds in which head failed, whatever base did.
     failed_at_head: u32,
+    /// Those of them in which head has no time.
+    lost_at_head: u32,
 }
 
 impl Summary {
@@ -125,6 +127,7 @@ impl Summary {
             rounds: count(|round| round.base.results + round.head.results > 0),
             only_head: count(|round| fails_alone(round.head, round.base)),
             only_base: count(|round| fails_alone(round.base, round.head)),
+            lost_at_head: count(|round| round.head.failures > 0 && !round.head.is_timed()),
             failed_at_head: count(|round| round.head.failures > 0),
         }
     }
@@ -177,10 +180,11 @@ impl Summary {
         (Health::Works, wanted.max(LEAST_ROUNDS))
     }
 
-    /// With no base to compare with, a failure must repeat. Wrong output need not.
+    /// With no base to compare with, a case is broken once two rounds have given it no time. Wrong
+    /// output need not repeat.
     fn assess_head_alone(&self) -> (Health, u32) {
         let Summary { head, rounds, .. } = *self;
-        if head.wrong > 0 || self.failed_at_head >= 2 {
+        if head.wrong > 0 || self.lost_at_head >= 2 {
             (Health::Broke, rounds)
         } else if head.only_skips() {
             (Health::Skipped, rounds)

@@ -48,10 +48,26 @@ pub fn case_results<'a>(
     for (invocation, sent) in invocations.iter().enumerate() {
         let side = sent.side();
         let by_agent = Some(sent.discarded.as_str()).filter(|reason| !reason.is_empty());
-        let results = sent.results.iter().map(|result| (result, by_agent));
-        let failures = sent.failures.iter().map(|failure| (failure, Some(NOT_THE_RESULT)));
-        for (result, reason) in results.chain(failures) {
-            for &(case, round) in places.get(&(side, &result.case)).into_iter().flatten() {
+        let places_of = |result: &CaseResult| {
+            places.get(&(side, result.case.as_str())).cloned().unwrap_or_default()
+        };
+        // A failure after the last result is the whole process's. The sides may end in different
+        // cases, so it goes against one that they share, where it meets the other side's.
+        let finished = sent.results.iter().flat_map(places_of);
+        let shared =
+            finished.filter(|&(case, _)| plan[case].base.is_some() && plan[case].head.is_some());
+        let last_shared = shared.max();
+        let failure_places = |failure: &CaseResult| match last_shared {
+            Some(place) if sent.results.iter().any(|result| result.case == failure.case) => {
+                vec![place]
+            }
+            _ => places_of(failure),
+        };
+        let results = sent.results.iter().map(|result| (result, places_of(result), by_agent));
+        let failures =
+            sent.failures.iter().map(|it| (it, failure_places(it), Some(NOT_THE_RESULT)));
+        for (result, places, reason) in results.chain(failures) {
+            for (case, round) in places {
                 let is_retried = retried.binary_search(&(case as u32)).is_ok();
                 let discarded = reason.or(is_retried.then_some(RETRIED));
                 all.push(ShardCaseResult { case, round, invocation, side, result, discarded });

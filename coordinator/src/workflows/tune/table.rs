@@ -6,7 +6,7 @@ use anyhow::{Context, Result, ensure};
 use primfleet_analysis::files::Draft;
 use primfleet_model::tuning::TunedRow;
 use toml::Value;
-use toml_edit::{DocumentMut, Item, Key, Table, TableLike};
+use toml_edit::{Decor, DocumentMut, Item, Key, Table, TableLike};
 
 /// Makes sure of the table before device time is spent on what goes into it.
 pub fn check(path: &Path) -> Result<()> {
@@ -69,7 +69,11 @@ fn with_row(text: String, row: &TunedRow) -> Result<String> {
         ensure!(!value.is_inline_table(), not_a_value());
         match settings.get_mut(name).and_then(Item::as_value_mut) {
             Some(old) => {
-                *value.decor_mut() = old.decor().clone();
+                let (before, after) = (old.decor().prefix(), old.decor().suffix());
+                let comment = after.filter(|text| text.as_str().is_some_and(|it| it.contains('#')));
+                *value.decor_mut() = Decor::default();
+                before.into_iter().for_each(|text| value.decor_mut().set_prefix(text.clone()));
+                comment.into_iter().for_each(|text| value.decor_mut().set_suffix(text.clone()));
                 *old = value;
             }
             None => drop(settings.insert(name, Item::Value(value))),

@@ -162,12 +162,16 @@ impl Served<'_> {
     pub fn agents(&self, count: usize) -> Vec<Process> {
         let agents =
             (0..count).map(|n| self.scratch.agent(&format!("agent{n}"), &self.url, &[])).collect();
+        self.wait_for_devices(count);
+        agents
+    }
+
+    pub fn wait_for_devices(&self, count: usize) {
         wait_until("the agents register", || {
             let devices = self.run(&["agents", "--json"]).json();
             devices.as_array().unwrap().iter().filter(|device| device["state"] != "offline").count()
                 >= count
         });
-        agents
     }
 }
 

@@ -81,6 +81,30 @@ fn a_crash_after_the_last_result_is_evidence_and_leaves_the_times() {
 }
 
 #[test]
+fn an_old_crash_at_exit_is_not_blamed_on_a_commit_that_adds_or_reorders_cases() {
+    let (mut rig, run) = one_node(4, plain());
+    rig.work(&["a.0"], |rig, _, lease| {
+        let mut outcome = rig.outcome(lease, fine);
+        match (&mut outcome, built_commit(lease)) {
+            (Outcome::Built(built), Some("base")) => built.cases.truncate(3),
+            (Outcome::Measured(measured), _) => {
+                measured.invocations[0].results.reverse();
+                for invocation in &mut measured.invocations {
+                    invocation.failures.extend(invocation.results.last().cloned());
+                    invocation.failures.iter_mut().for_each(|it| it.set_status(Status::Crashed));
+                }
+            }
+            _ => {}
+        }
+        outcome
+    });
+    let analysis = rig.analysis(run);
+    let failures = analysis.verdicts.iter().map(|row| (row.base_failures, row.head_failures));
+    assert_eq!(Vec::from_iter(failures), [(0, 0), (0, 0), (10, 10), (0, 0)]);
+    assert_eq!(analysis.exit_status(), ExitStatus::Passed);
+}
+
+#[test]
 fn forty_hangs_take_two_rounds_each_and_later_shards_are_told() {
     let (mut rig, run) = one_node(50, plain());
     let leases = rig.work(&["a.0"], |rig, _, lease| {
