@@ -16,6 +16,11 @@ on:
 
 permissions: {}
 
+# A new push stops the job of the one before.
+concurrency:
+  group: primfleet-${{ github.event.pull_request.number || github.ref }}
+  cancel-in-progress: true
+
 jobs:
   performance:
     runs-on: self-hosted
@@ -23,16 +28,20 @@ jobs:
     steps:
       # No checkout: the coordinator fetches the commits itself.
       - name: Compare with the base
-        # Revisions come through the environment, so that none is ever read as shell.
+        # The event's values come through the environment, so that none is ever read as shell.
         env:
           COMMIT: ${{ github.event.pull_request.head.sha || github.event.merge_group.head_sha }}
+          # One key for all the runs of a pull request, or of an entry in the merge queue.
+          KEY: ${{ github.repository }}/${{ github.event.pull_request.number || github.ref }}
           PRIMFLEET_COORDINATOR: ${{ vars.PRIMFLEET_COORDINATOR }}
           PRIMFLEET_TOKEN: ${{ secrets.PRIMFLEET_TOKEN }}
           CA: ${{ vars.PRIMFLEET_CA }}
+        # --supersede cancels the pull request's earlier runs, and --cancel-on-exit this one if the job
+        # is cancelled. GitHub signals only the step's own process, so `exec` makes that the command.
         run: |
           printf '%s\n' "$CA" > "$RUNNER_TEMP/ca.pem"
-          coordinator submit --commit "$COMMIT" --ca-file "$RUNNER_TEMP/ca.pem" \
-            --deadline 2h --wait --out "$RUNNER_TEMP/primfleet"
+          exec coordinator submit --commit "$COMMIT" --ca-file "$RUNNER_TEMP/ca.pem" \
+            --supersede "$KEY" --cancel-on-exit --deadline 2h --out "$RUNNER_TEMP/primfleet"
 
       - name: Show the summary
         if: ${{ !cancelled() }}
