@@ -2,6 +2,7 @@
 
 mod access;
 mod bisect;
+mod compatibility;
 mod faults;
 mod fleet;
 mod harnesses;
@@ -9,8 +10,11 @@ mod history;
 mod inputs;
 mod nightly;
 mod operations;
+mod read_only;
+mod real_runner;
 mod result_files;
 mod slurm;
+mod structure;
 mod submit;
 mod support;
 mod tune;
