@@ -5,6 +5,7 @@ mod bisect;
 mod compatibility;
 mod faults;
 mod fleet;
+mod gate;
 mod harnesses;
 mod history;
 mod inputs;
