@@ -84,7 +84,7 @@ fn gpus(options: &Options) -> anyhow::Result<Found> {
     }
     if found.devices.is_empty() && found.problems.is_empty() {
         let problem = "neither the amdgpu driver nor NVIDIA's shows a GPU";
-        found.problems.push(format!("{problem} (give --software if that is intended)"));
+        found.problems.push(format!("{problem} (`agent --software` says that this is intended)"));
     }
     Ok(found)
 }

@@ -160,6 +160,10 @@ fn peers(recording: &Recording, experiment: (f64, bool)) -> [Tally; RULES.len()]
             tally
         })
     };
-    let runs: Vec<_> = (0..PEER_RUNS).into_par_iter().map(run).collect();
+    // A rayon worker that waits for polars takes up more runs meanwhile, all on its own stack.
+    let seeds = Vec::from_iter(0..PEER_RUNS);
+    let batches = seeds.chunks(rayon::current_num_threads());
+    let runs: Vec<_> =
+        batches.flat_map(|seeds| seeds.par_iter().copied().map(run).collect::<Vec<_>>()).collect();
     std::array::from_fn(|rule| runs.iter().map(|tallies| tallies[rule]).sum())
 }

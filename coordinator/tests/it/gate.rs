@@ -109,6 +109,23 @@ fn a_waiver_passes_one_change_and_its_squash_is_born_accepted() {
 }
 
 #[test]
+fn a_finding_stays_open_while_its_case_fails_beside_another_and_passes_alone() {
+    let scratch = Scratch::new(&format!("{SCRIPTED_SUITE}{NIGHTLY}"));
+    let commit = |subject, time, status| {
+        scratch.commit_cases(subject, &[("a/x", time, "ok"), ("b/y", 1e3, status)])
+    };
+    let base = commit("base", 1000.0, "ok");
+    commit("break", 1000.0, "wrong-unless-first");
+    local(&scratch, &["nightly", "--base", &base]).expect(1);
+    commit("unrelated", 1001.0, "wrong-unless-first");
+    local(&scratch, &["nightly"]);
+    assert_eq!(findings(&scratch), [("b/y".into(), "open".into())]);
+    commit("fix", 1001.0, "ok");
+    local(&scratch, &["nightly"]).expect(0);
+    assert_eq!(findings(&scratch), [("b/y".into(), "fixed".into())]);
+}
+
+#[test]
 fn a_trailer_waives_only_where_the_suite_allows() {
     let scratch = Scratch::new(SCRIPTED_SUITE);
     let base = times(&scratch, "base", 1e3, 1e3);

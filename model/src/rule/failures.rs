@@ -4,7 +4,7 @@
 //! as head, because the order is a coin flip. So those rounds get a sign test. It is sequential: its
 //! statistic is an e-value, which by Ville's inequality may be looked at after any round.
 
-use super::{CaseRounds, FIRST_LOOK, Round, Tally};
+use super::{Assessment, CaseRounds, FIRST_LOOK, Round, Tally};
 
 /// The most rounds that failures can earn a case.
 pub(super) const MOST_ROUNDS: u32 = 100;
@@ -12,8 +12,14 @@ pub(super) const MOST_ROUNDS: u32 = 100;
 const LEAST_ROUNDS: u32 = 10;
 /// A case that only one side has is checked and timed, but there is nothing to compare.
 const ONE_SIDED_ROUNDS: u32 = 3;
-/// The part of the level that goes to the test across cases. The cases share the rest evenly.
-const ACROSS_CASES_PART: f64 = 0.2;
+/// The part of the level that goes to each of the two tests across cases. The cases share the rest
+/// evenly.
+const ACROSS_CASES_PART: f64 = 0.1;
+/// A failure may need the cases that shared its process. They run beside the case for this many
+/// rounds for each one in which head alone failed.
+const NEIGHBOUR_ROUNDS_PER_FAILURE: u32 = 10;
+/// Wrong output fails the run even once, so base gets this many rounds in all to show it too.
+const NEIGHBOUR_ROUNDS_IF_WRONG: u32 = 50;
 /// The alternatives that the e-value mixes: the chance that a one-sided failure is head's, and the
 /// alternative's weight.
 const ALTERNATIVES: [(f64, f64); 3] = [(1.0, 0.5), (0.9, 0.3), (0.75, 0.2)];
@@ -38,15 +44,15 @@ pub enum Health {
 }
 
 pub(super) struct Comparison {
-    /// Each case's health, and how many more rounds that calls for.
-    pub cases: Vec<(Health, u32)>,
+    /// Without their timings.
+    pub cases: Vec<Assessment>,
     /// Whether any case had a one-sided failure to test.
     pub spent_budget: bool,
 }
 
 /// `level` is the chance, over all the cases, of blaming head for failures that base has as often.
 pub(super) fn compare(cases: &[CaseRounds], level: f64) -> Comparison {
-    let summaries: Vec<Summary> = cases.iter().map(Summary::of).collect();
+    let mut summaries: Vec<Summary> = cases.iter().map(Summary::of).collect();
     let case_level = case_level(&summaries, level);
 
     // Each crash or hang takes a process of its own, so many cases that always die at head, against
@@ -56,13 +62,40 @@ pub(super) fn compare(cases: &[CaseRounds], level: f64) -> Comparison {
         (count(Summary::always_dies_at_head), count(Summary::always_dies_at_base));
     let many_die = e_value(at_head, at_base) * level * ACROSS_CASES_PART >= 1.0;
 
+    // Failures that are rare in each case may be common in the suite.
+    let undecided = cases.iter().zip(&summaries).filter(|(_, it)| {
+        it.base.is_timed() && it.head.is_timed() && !it.is_significant(case_level)
+    });
+    let (at_head, at_base) = rounds_with_more_failures(undecided.map(|(case, _)| case.rounds));
+    let many_fail = e_value(at_head, at_base) * level * ACROSS_CASES_PART >= 1.0;
+    for summary in summaries.iter_mut().filter(|it| it.fails_only_at_head()) {
+        summary.lead = summary.lead.max(at_head.saturating_sub(at_base));
+    }
+
     let assessed = cases.iter().zip(&summaries).map(|(case, summary)| {
-        let significant =
-            summary.is_significant(case_level) || (many_die && summary.always_dies_at_head());
+        let significant = summary.is_significant(case_level)
+            || (many_die && summary.always_dies_at_head())
+            || (many_fail && summary.fails_only_at_head());
         let (health, wanted) = summary.assess(case, significant, case_level);
-        (health, wanted.saturating_sub(summary.rounds))
+        let more_rounds = wanted.saturating_sub(summary.rounds);
+        let needs_neighbours = more_rounds > 0 && summary.needs_neighbours();
+        Assessment { health, timing: None, more_rounds, needs_neighbours }
     });
     Comparison { cases: assessed.collect(), spent_budget: summaries.iter().any(Summary::is_tested) }
+}
+
+/// Takes the cases' first rounds together, then their second rounds, and so on. Returns in how many
+/// of those more cases failed at head alone than at base alone, and in how many it was the reverse.
+fn rounds_with_more_failures<'a>(cases: impl Iterator<Item = &'a [Round]>) -> (u32, u32) {
+    let mut balances = [0; MOST_ROUNDS as usize];
+    for rounds in cases {
+        for (balance, round) in balances.iter_mut().zip(rounds) {
+            *balance += i32::from(fails_alone(round.head, round.base));
+            *balance -= i32::from(fails_alone(round.base, round.head));
+        }
+    }
+    let count = |sign: i32| balances.iter().filter(|it: &&i32| it.signum() == sign).count() as u32;
+    (count(1), count(-1))
 }
 
 /// Where no round can be added, head is also blamed if it fails in at least half of its rounds, and
@@ -88,7 +121,7 @@ pub(super) fn compare_fixed(cases: &[CaseRounds], level: f64) -> Vec<Health> {
 /// depend on which side failed.
 fn case_level(summaries: &[Summary], level: f64) -> f64 {
     let tested = summaries.iter().filter(|summary| summary.is_tested()).count();
-    level * (1.0 - ACROSS_CASES_PART) / tested.max(1) as f64
+    level * (1.0 - 2.0 * ACROSS_CASES_PART) / tested.max(1) as f64
 }
 
 /// The likelihood ratio of "head fails more" to "the sides are alike".
@@ -110,6 +143,8 @@ struct Summary {
     /// Rounds in which both sides ran, and just that one failed or skipped.
     only_head: u32,
     only_base: u32,
+    /// How far the first outnumber the second, or else how far they do across cases.
+    lead: u32,
     /// Rounds in which head failed, whatever base did.
     failed_at_head: u32,
     /// Those of them in which head has no time.
@@ -121,12 +156,15 @@ impl Summary {
         let count =
             |holds: fn(&Round) -> bool| case.rounds.iter().filter(|it| holds(it)).count() as u32;
         let Round { base, head } = Round::total(case.rounds);
+        let only_head = count(|round| fails_alone(round.head, round.base));
+        let only_base = count(|round| fails_alone(round.base, round.head));
         Summary {
             base,
             head,
             rounds: count(|round| round.base.results + round.head.results > 0),
-            only_head: count(|round| fails_alone(round.head, round.base)),
-            only_base: count(|round| fails_alone(round.base, round.head)),
+            only_head,
+            only_base,
+            lead: only_head.saturating_sub(only_base),
             lost_at_head: count(|round| round.head.failures > 0 && !round.head.is_timed()),
             failed_at_head: count(|round| round.head.failures > 0),
         }
@@ -138,6 +176,18 @@ impl Summary {
 
     fn is_significant(&self, level: f64) -> bool {
         e_value(self.only_head, self.only_base) * level >= 1.0
+    }
+
+    fn fails_only_at_head(&self) -> bool {
+        self.only_head > 0 && self.head.failures > 0 && self.base.is_clean()
+    }
+
+    /// The first extra rounds go without them, since most failures come back anyway.
+    fn needs_neighbours(&self) -> bool {
+        let is_in_question = self.head.failures > 0 && self.base.is_clean();
+        let if_wrong = if self.head.wrong > 0 { NEIGHBOUR_ROUNDS_IF_WRONG } else { 0 };
+        let until = if_wrong.max(self.lead * NEIGHBOUR_ROUNDS_PER_FAILURE);
+        is_in_question && (LEAST_ROUNDS..until).contains(&self.rounds)
     }
 
     fn always_dies_at_head(&self) -> bool {
@@ -215,8 +265,7 @@ impl Summary {
 
     /// Whether head's lead, if it is a little greater than it seems, would do by the last round.
     fn may_become_significant(&self, level: f64) -> bool {
-        let lead = self.only_head.saturating_sub(self.only_base);
-        lead > 0 && (lead + 1) * MOST_ROUNDS >= Self::lead_needed(level) * self.rounds
+        self.lead > 0 && (self.lead + 1) * MOST_ROUNDS >= Self::lead_needed(level) * self.rounds
     }
 
     fn next_look(&self, level: f64) -> u32 {
@@ -261,8 +310,8 @@ mod tests {
         let rounds = &rounds(base, head);
         let policy = Policy::default();
         let case = CaseRounds { policy, in_base: true, in_head: true, comparable: true, rounds };
-        let (health, more) = compare(&vec![case; copies], 0.002).cases[0];
-        (health, more > 0)
+        let assessment = compare(&vec![case; copies], 0.002).cases[0];
+        (assessment.health, assessment.more_rounds > 0)
     }
 
     #[test]
@@ -295,6 +344,30 @@ mod tests {
         assert_eq!(assessed("..", "hh", 40), (Health::Broke, false));
         // One process can report all of these at once, so they are not independent.
         assert_eq!(assessed("..", "ff", 40), (Health::Unconfirmed, true));
+    }
+
+    #[test]
+    fn rare_failures_of_many_cases_add_up_unless_base_has_as_many() {
+        let clean = ".".repeat(20);
+        let once = |at: usize| format!("{}c{}", &clean[..at], &clean[at + 1..]);
+        let broken = |rounds: Vec<Vec<Round>>| {
+            let policy = Policy::default();
+            let cases = rounds.iter().map(|rounds| CaseRounds {
+                policy,
+                in_base: true,
+                in_head: true,
+                comparable: true,
+                rounds,
+            });
+            let assessed = compare(&Vec::from_iter(cases), 0.002).cases;
+            assessed.iter().filter(|it| it.health == Health::Broke).count()
+        };
+        let at_head = || (0..20).map(|at| rounds(&clean, &once(at)));
+        let at_base = (0..20).map(|at| rounds(&once(at), &clean));
+        assert_eq!(broken(at_head().chain([rounds(&clean, &clean)]).collect()), 20);
+        assert_eq!(broken(at_head().chain(at_base).collect()), 0);
+        // One bad round is one coin flip, however many cases it hit.
+        assert_eq!(broken(vec![rounds(&clean, &once(3)); 20]), 0);
     }
 
     #[test]

@@ -17,8 +17,8 @@ pub use failures::Health;
 pub use rounds::{CaseRounds, Pair, Round, Tally, TimingMethods};
 pub use timing::{Basis, Evidence, Timing, decide, wanted_rounds};
 
-/// The most that a run of unchanged code risks any `regressed` or `broken` by chance, and likewise
-/// any `improved`.
+/// The most that a run of unchanged code risks any significant slowdown or rise in failures by chance,
+/// and likewise any `improved`. Wrong output and the failures of a new case need no significance.
 pub const FALSE_ALARMS: f64 = 0.008;
 /// The least chance that an interval holds the true change, whenever its rounds stopped.
 pub const COVERAGE: f64 = 0.90;
@@ -35,6 +35,8 @@ pub struct Assessment {
     pub timing: Option<Timing>,
     /// How many more rounds it should have before the next look. Zero when it is finished.
     pub more_rounds: u32,
+    /// Whether those rounds should include the cases that shared the process in which head failed.
+    pub needs_neighbours: bool,
 }
 
 /// Assesses the cases of one platform, whose part of the run's false-alarm budget is `share`.
@@ -44,9 +46,7 @@ pub struct Assessment {
 pub fn assess(cases: &[CaseRounds], share: f64) -> Vec<Assessment> {
     let failures = failures::compare(cases, FALSE_ALARMS * share * FAILURE_PART);
     let timing_share = if failures.spent_budget { share * (1.0 - FAILURE_PART) } else { share };
-    let mut assessments: Vec<Assessment> = (failures.cases.into_iter())
-        .map(|(health, more_rounds)| Assessment { health, timing: None, more_rounds })
-        .collect();
+    let mut assessments = failures.cases;
 
     let timed: Vec<(usize, Vec<Pair>)> = (0..cases.len())
         .filter(|&index| assessments[index].health == Health::Works && cases[index].comparable)

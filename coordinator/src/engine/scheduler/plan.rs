@@ -4,15 +4,15 @@ use std::collections::{HashMap, HashSet};
 
 use primfleet_model::{
     CaseIndex, Policy,
-    rule::{self, CaseRounds, Round},
+    rule::{self, Assessment, CaseRounds, Health, Round},
 };
 use primfleet_proto::{
     ListedCase,
     journal::{PlannedCase, Spec, Wave},
 };
-use regex::Regex;
+use regex::{Regex, RegexSet};
 
-use super::run::Run;
+use super::{platform_run::CaseState, run::Run};
 use crate::engine::grid;
 
 /// The id of a case at base and at head. One that a side does not list means that it lacks the case.
@@ -37,12 +37,14 @@ pub fn select(
     } else {
         spec.cases.iter().map(|pair| (pair.base.as_str(), pair.head.as_str())).collect()
     };
+    let mutes = RegexSet::new(spec.gate().mutes.iter().map(|mute| &mute.cases))?;
     let planned = pairs.into_iter().map(|(base, head)| {
         let Policy { resolution, smallest_effect, max_rounds } = policy(head);
         let max_rounds = Some(spec.fixed_rounds).filter(|&fixed| fixed > 0).or(max_rounds);
+        let muted = mutes.is_match(head) || mutes.is_match(base);
         let base = in_base.get(base).map(|&case| case.clone());
         let head = in_head.get(head).map(|&case| case.clone());
-        PlannedCase { base, head, resolution, smallest_effect, max_rounds }
+        PlannedCase { base, head, resolution, smallest_effect, max_rounds, muted }
     });
     Ok(planned.filter(|case| case.base.is_some() || case.head.is_some()).collect())
 }
@@ -107,7 +109,7 @@ impl Run {
                     }
                 });
                 let assessments = rule::assess(&cases.collect::<Vec<_>>(), self.share(arch));
-                assessments.iter().map(|assessment| assessment.more_rounds).collect()
+                more_rounds(&assessments, states, self.spec.least_rounds)
             }
             fixed => states.iter().map(|state| fixed - state.slots.len() as u32).collect(),
         };
@@ -116,4 +118,22 @@ impl Run {
             growing.map(|case| (case as u32, states[case].slots.len() as u32 + more[case])).unzip();
         Wave { platform: platform as u32, cases, rounds }
     }
+}
+
+/// What the rule asks for each case, and as many rounds for the neighbours that it needs.
+fn more_rounds(assessments: &[Assessment], states: &[CaseState], least_rounds: u32) -> Vec<u32> {
+    let own = assessments.iter().zip(states).map(|(assessment, state)| {
+        let least = if assessment.health == Health::Works { least_rounds } else { 0 };
+        assessment.more_rounds.max(least.saturating_sub(state.slots.len() as u32))
+    });
+    let mut more: Vec<u32> = own.collect();
+    for (assessment, state) in assessments.iter().zip(states).filter(|(it, _)| it.needs_neighbours)
+    {
+        for &neighbour in state.neighbours.iter() {
+            if matches!(assessments[neighbour].health, Health::Works | Health::New) {
+                more[neighbour] = more[neighbour].max(assessment.more_rounds);
+            }
+        }
+    }
+    more
 }

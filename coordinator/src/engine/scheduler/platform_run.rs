@@ -1,9 +1,9 @@
 //! The rounds of a run's cases on one platform.
 
-use std::collections::HashMap;
+use std::{collections::HashMap, sync::Arc};
 
 use primfleet_model::{
-    Platform, Status,
+    Platform, Side, Status,
     rule::{Round, TimingMethods},
 };
 use primfleet_proto::{
@@ -13,7 +13,7 @@ use primfleet_proto::{
 
 use super::{
     costs::Costs,
-    results::{self, items},
+    results::{self, ShardCaseResult, items},
     run::Site,
 };
 
@@ -48,6 +48,9 @@ pub struct CaseState {
     /// The number of the device that ran it last, which has its kernels compiled and verified.
     pub home: Option<usize>,
     pub suspicions: Vec<Suspicion>,
+    /// The cases of the last process in which it failed at head, itself included. One of them may
+    /// have caused that.
+    pub neighbours: Arc<[usize]>,
 }
 
 impl CaseState {
@@ -151,6 +154,7 @@ impl PlatformRun {
             *seconds_sampled.entry(each.case).or_default() +=
                 result.samples_ns.iter().sum::<f64>() / 1e9;
         }
+        self.note_neighbours(&sent);
         let rounds = results::rounds(&sent);
         let among_flaky_cases = rounds.iter().any(|(&case, round)| {
             let paired = plan[case].base.is_some() && plan[case].head.is_some();
@@ -189,6 +193,17 @@ impl PlatformRun {
         self.has_hung |= hung;
         if !hung && !sampled.is_empty() {
             self.costs.observe(&sampled, counted.map(|i| i.duration_ms as f64 / 1e3).sum());
+        }
+    }
+
+    fn note_neighbours(&mut self, sent: &[ShardCaseResult]) {
+        let has_failed =
+            |each: &&ShardCaseResult| each.side == Side::Head && each.result.status().is_broken();
+        for process in sent.chunk_by(|a, b| a.invocation == b.invocation) {
+            let cases: Arc<[usize]> = process.iter().map(|each| each.case).collect();
+            for each in process.iter().filter(has_failed) {
+                self.cases[each.case].neighbours = cases.clone();
+            }
         }
     }
 

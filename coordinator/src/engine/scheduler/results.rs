@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use primfleet_model::{Side, rule::Round};
+use primfleet_model::{Side, Status, rule::Round};
 use primfleet_proto::{
     CaseResult, Invocation,
     journal::{PlannedCase, ShardGrant},
@@ -52,13 +52,17 @@ pub fn case_results<'a>(
             places.get(&(side, result.case.as_str())).cloned().unwrap_or_default()
         };
         // A failure after the last result is the whole process's. The sides may end in different
-        // cases, so it goes against one that they share, where it meets the other side's.
+        // cases, so it goes against one that they share, where it meets the other side's, and
+        // if possible one that no mute hides.
         let finished = sent.results.iter().flat_map(places_of);
         let shared =
             finished.filter(|&(case, _)| plan[case].base.is_some() && plan[case].head.is_some());
-        let last_shared = shared.max();
+        let last_shared = shared.max_by_key(|&(case, _)| (!plan[case].muted, case));
+        let ended_well = |case: &str| {
+            sent.results.iter().any(|result| result.case == case && !result.status().is_broken())
+        };
         let failure_places = |failure: &CaseResult| match last_shared {
-            Some(place) if sent.results.iter().any(|result| result.case == failure.case) => {
+            Some(place) if failure.status() != Status::Wrong && ended_well(&failure.case) => {
                 vec![place]
             }
             _ => places_of(failure),

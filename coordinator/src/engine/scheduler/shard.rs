@@ -4,6 +4,8 @@
 //! that devices finish together. A device gets the cases that it ran before, where it can: a case's
 //! first invocation on a device pays for compilation and verification.
 
+use std::collections::BTreeSet;
+
 use primfleet_proto::Device;
 
 use super::platform_run::{CaseState, PlatformRun, Slot};
@@ -38,7 +40,7 @@ pub fn cut(platform_run: &PlatformRun, me: Peer, peers: &[Peer]) -> Vec<(usize, 
         n => (f64::min(one_round, all_rounds / 2.0) / n as f64).clamp(floor, LONGEST_SHARD),
     };
 
-    let (mut shard, mut spent) = (Vec::new(), 0.0);
+    let (mut shard, mut spent) = (BTreeSet::new(), 0.0);
     let mut take = |wanted: &dyn Fn(Option<usize>) -> bool| {
         for case in waiting() {
             let (state, cost) = (&platform_run.cases[case], platform_run.costs.of(case));
@@ -46,8 +48,7 @@ pub fn cut(platform_run: &PlatformRun, me: Peer, peers: &[Peer]) -> Vec<(usize, 
             let fits =
                 shard.is_empty() || (spent + cost <= budget * 1.001 && shard.len() < MOST_CASES);
             if fits && wanted(state.home) && may_run(state, me, peers) {
-                let round = state.slots.iter().position(|&slot| slot == Slot::Waiting);
-                shard.extend(round.map(|round| (case, round)));
+                shard.insert(case);
                 spent += cost;
             }
         }
@@ -59,8 +60,24 @@ pub fn cut(platform_run: &PlatformRun, me: Peer, peers: &[Peer]) -> Vec<(usize, 
     if take(&|home| home.is_none()) <= f64::max(floor, budget / 4.0) {
         take(&|home| home.is_some() && home != mine);
     }
-    shard.sort_unstable();
-    shard
+    // Cases that shared a process with a failure stay together, since it may take them all.
+    let mut groups = BTreeSet::new();
+    for case in waiting() {
+        let group = &platform_run.cases[case].neighbours;
+        if groups.insert(group.as_ptr()) && group.iter().any(|case| shard.contains(case)) {
+            let room = MOST_CASES.saturating_sub(shard.len());
+            let ready = group.iter().filter(|&case| {
+                let state = &platform_run.cases[*case];
+                !shard.contains(case) && state.waiting > 0 && may_run(state, me, peers)
+            });
+            shard.extend(Vec::from_iter(ready.take(room)));
+        }
+    }
+    let with_round = |case: usize| {
+        let slots = &platform_run.cases[case].slots;
+        Some((case, slots.iter().position(|&slot| slot == Slot::Waiting)?))
+    };
+    shard.into_iter().filter_map(with_round).collect()
 }
 
 /// A case under suspicion runs one round at a time, away from where it failed.

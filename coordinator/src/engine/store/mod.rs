@@ -13,7 +13,7 @@ pub use bisections::StoredBisection;
 pub use gate::StoredWaiver;
 pub use nights::StoredNight;
 use prost::Message;
-use rusqlite::{Connection, Params};
+use rusqlite::{Connection, Params, config::DbConfig};
 
 /// Script n takes the database from format n to n + 1. A released script is never edited.
 const MIGRATIONS: &[&str] = &[include_str!("v1.sql"), include_str!("v2.sql")];
@@ -33,6 +33,7 @@ impl Store {
     pub(super) fn open_read_only(path: &Path) -> Result<Store> {
         let opened = Store::connect(path).and_then(|store| {
             store.connection.pragma_update(None, "query_only", true)?;
+            store.connection.set_db_config(DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, true)?;
             Ok(store)
         });
         opened.with_context(|| format!("cannot open the database {}", path.display()))

@@ -25,6 +25,9 @@ impl Nightly {
         let suite = night.status.suite.clone();
         let (_, nightly) = self.config(&suite)?;
         let runs = self.finished(&night.status.runs).await?;
+        let rows = runs.iter().flat_map(|(.., analysis)| analysis.rows());
+        let failing: BTreeSet<_> =
+            rows.filter(|(_, row)| row.head_failures > 0).map(|(key, _)| key).collect();
         let mut rechecks = Vec::new();
         for (run, spec, analysis) in self.finished(&night.status.rechecks).await? {
             if analysis.exit_status() == ExitStatus::Incomplete {
@@ -83,7 +86,7 @@ impl Nightly {
                 }
             })?;
             for mut finding in store.findings(Some(&suite), Some(FindingState::Open))? {
-                rechecks.iter().for_each(|recheck| recheck.apply(&mut finding, now));
+                rechecks.iter().for_each(|recheck| recheck.apply(&mut finding, &failing, now));
                 status.closed += u32::from(finding.state != FindingState::Open);
                 store.save_finding(&finding)?;
             }

@@ -16,6 +16,10 @@ use crate::{
     workflows::{gate::waivers, outcome::exact_cases},
 };
 
+/// The rounds that a broken case must pass to count as fixed. A failure in one process of ten is
+/// missed once in 200 nights.
+const ROUNDS_IF_BROKEN: u32 = 50;
+
 /// The runs of a night.
 #[derive(Default)]
 struct Plan {
@@ -133,7 +137,8 @@ impl Nightly {
         Ok(plan)
     }
 
-    /// One run for the open findings that share a last good commit and their inputs.
+    /// One run for the open findings that share a last good commit and their inputs. Broken
+    /// cases get a longer one of their own.
     async fn plan_rechecks(
         &self,
         suite: &str,
@@ -144,15 +149,16 @@ impl Nightly {
         let (_, repository) = self.runs.suite(suite)?;
         let mut groups = BTreeMap::<_, (BTreeSet<String>, BTreeSet<String>)>::new();
         for finding in self.findings(suite, Some(FindingState::Open)).await? {
+            let least_rounds = if finding.effect.change.is_none() { ROUNDS_IF_BROKEN } else { 0 };
             let CaseKey { case, platform } = finding.effect.key;
             if archs.contains(&platform.arch) {
-                let key = (finding.good_commit, finding.size, finding.seed);
+                let key = (finding.good_commit, finding.size, finding.seed, least_rounds);
                 let (archs, cases) = groups.entry(key).or_default();
                 archs.insert(platform.arch);
                 cases.insert(case);
             }
         }
-        for ((good, size, seed), (archs, cases)) in groups {
+        for ((good, size, seed, least_rounds), (archs, cases)) in groups {
             if repository.resolve(&good).await.is_err() {
                 plan.notes.push(format!(
                     "The repository has lost {good:.12}, so the findings that are measured \
@@ -166,6 +172,7 @@ impl Nightly {
                 cases: exact_cases(cases),
                 size,
                 seed,
+                least_rounds,
                 notes: vec!["Open findings, measured against their last good commit.".into()],
                 gate: Some(Gate { mutes: model.gate().mutes, ..Gate::default() }.into_wire()),
                 ..model.clone()

@@ -90,8 +90,9 @@ impl Recheck {
         }
     }
 
-    /// Does nothing to a finding that the run did not measure.
-    pub fn apply(&self, finding: &mut Finding, now: Millis) {
+    /// Does nothing to a finding that the run did not measure. `failing` is what failed at the tip in
+    /// the night's run of the whole suite.
+    pub fn apply(&self, finding: &mut Finding, failing: &BTreeSet<CaseKey>, now: Millis) {
         let spec = &self.spec;
         if (&finding.good_commit, finding.size, finding.seed)
             != (&spec.base_commit, spec.size, spec.seed)
@@ -109,9 +110,16 @@ impl Recheck {
         let found = finding.effect.change;
         match self.rows.get(key) {
             Some((id, row)) => {
+                finding.effect.key.case.clone_from(id);
+                // It passes alone, but its failure needs another case in the same process.
+                if found.is_none()
+                    && row.head_failures == 0
+                    && failing.contains(&finding.effect.key)
+                {
+                    return;
+                }
                 finding.state = state_after(found, row);
                 (finding.last_verdict, finding.last_change) = (row.verdict, row.change);
-                finding.effect.key.case.clone_from(id);
                 // A case that works again, but slowly, is from now on a slowdown to be ruled out.
                 if found.is_none() && row.verdict == Verdict::Regressed {
                     finding.effect = Effect::new(finding.effect.key.clone(), row.change);

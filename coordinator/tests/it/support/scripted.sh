@@ -12,6 +12,7 @@ echo >>"$PRIMFLEET_STATE_DIR/processes"
 exec awk -v seed="$(cat cases.txt "$PRIMFLEET_STATE_DIR/processes" | cksum | cut -c 1-8)" '
     NR == FNR { time[$1] = $2; status[$1] = $3; next }
     FNR == 1 { srand(seed) }
+    status[$1] == "wrong-unless-first" { status[$1] = FNR == 1 ? "ok" : "wrong" }
     status[$1] == "crash" { exit 70 }
     {
         samples = status[$1] == "ok" ? sprintf("%.3f", time[$1] * (1 + 0.002 * (rand() - 0.5))) : ""

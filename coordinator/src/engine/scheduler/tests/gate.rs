@@ -1,6 +1,6 @@
 //! How the scheduler gathers evidence of failures, and builds the two sides.
 
-use primfleet_model::{ExitStatus, Gate, Rename, Side, Status, Verdict};
+use primfleet_model::{ExitStatus, Gate, Mute, Rename, Side, Status, Verdict};
 use primfleet_proto::{
     BuildFailed, Built, Lease, Wire,
     complete_request::Outcome,
@@ -102,6 +102,59 @@ fn an_old_crash_at_exit_is_not_blamed_on_a_commit_that_adds_or_reorders_cases() 
     let failures = analysis.verdicts.iter().map(|row| (row.base_failures, row.head_failures));
     assert_eq!(Vec::from_iter(failures), [(0, 0), (0, 0), (10, 10), (0, 0)]);
     assert_eq!(analysis.exit_status(), ExitStatus::Passed);
+}
+
+#[test]
+fn a_mute_of_the_last_case_does_not_hide_a_crash_at_exit() {
+    let mutes = vec![Mute { cases: "case2".into(), ..Mute::default() }];
+    let gate = Some(Gate { mutes, ..Gate::default() }.into_wire());
+    let (mut rig, run) = one_node(3, Spec { gate, ..plain() });
+    rig.work(&["a.0"], |rig, _, lease| {
+        let mut outcome = rig.outcome(lease, fine);
+        if let Outcome::Measured(measured) = &mut outcome {
+            let head = &mut measured.invocations[1];
+            head.failures.extend(head.results.last().cloned());
+            head.failures[0].set_status(Status::Crashed);
+        }
+        outcome
+    });
+    assert_eq!(rig.analysis(run).exit_status(), ExitStatus::Failed);
+}
+
+/// Twelve cases on three devices. `case1` has `status` if `case0` ran before it and `fails` says so.
+fn after_another_case(status: Status, fails: impl Fn(Side, u64) -> bool) -> ExitStatus {
+    let (mut rig, run) = Rig::with_run(12, &["a", "b", "c"]);
+    rig.work(&["a.0", "b.0", "c.0"], |rig, _, lease| {
+        let mut corrupted = None;
+        rig.outcome(lease, |side, case| {
+            if case == "case0" {
+                corrupted = Some(side);
+            }
+            let hit = case == "case1" && corrupted == Some(side) && fails(side, lease.id);
+            (if hit { status } else { Status::Ok }, 1e3)
+        })
+    });
+    let analysis = rig.analysis(run);
+    assert!(analysis.verdicts[1].head_failures > 0);
+    analysis.exit_status()
+}
+
+#[test]
+fn a_failure_that_needs_another_case_in_its_process_is_tried_beside_it_on_both_sides() {
+    assert_eq!(
+        after_another_case(Status::Failed, |side, _| side == Side::Head),
+        ExitStatus::Failed
+    );
+    // Wrong at head in the first rounds, and at base only in later ones.
+    let flaky = |side, lease| if side == Side::Head { lease < 10 } else { lease > 25 };
+    assert_eq!(after_another_case(Status::Wrong, flaky), ExitStatus::Passed);
+}
+
+#[test]
+fn a_run_can_ask_for_enough_rounds_to_see_a_rare_failure() {
+    let (mut rig, run) = one_node(1, Spec { least_rounds: 50, ..plain() });
+    rig.work_well(&["a.0"]);
+    assert_eq!(rig.analysis(run).verdicts[0].rounds, 50);
 }
 
 #[test]
