@@ -12,7 +12,8 @@ const STEERING: &str = "CC CXX FC AR LD *FLAGS CPATH *_INCLUDE_PATH LIBRARY_PATH
     CUDA_PATH CUDA_HOME CUDACXX CUDAHOSTCXX CUDAARCHS NVCC_* \
     RUSTC CARGO_PROFILE_* CARGO_BUILD_TARGET CARGO_INCREMENTAL";
 /// Variables that differ between nodes, logins, jobs or processes, and say nothing of a build.
-const INCIDENTAL: &str = "_ PWD OLDPWD SHLVL HOST HOSTNAME HOME USER LOGNAME MAIL SHELL TMPDIR \
+/// `PATH` is among them because the toolchain's line has the versions of the compilers that it finds.
+const INCIDENTAL: &str = "_ PATH PWD OLDPWD SHLVL HOST HOSTNAME HOME USER LOGNAME MAIL SHELL TMPDIR \
     TERM* COLORTERM LS_COLORS COLUMNS LINES DISPLAY TMUX* STY WINDOW* SSH_* SUDO_* XDG_* DBUS_* KRB5* \
     INVOCATION_ID JOURNAL_STREAM SYSTEMD_* MEMORY_PRESSURE_* *_DIRECTORY NOTIFY_SOCKET \
     SLURM* SRUN_* SBATCH_* PMI* *_VISIBLE_DEVICES GPU_DEVICE_ORDINAL ZE_AFFINITY_MASK \
@@ -108,7 +109,8 @@ mod tests {
     fn digests_show_a_difference_but_not_a_secret() {
         let node = |value: &str| {
             let proxy = format!("http://me:{value}@proxy");
-            let names = ["OMP_NUM_THREADS", "db_password", "SLURM_JOB_ID", "PRIMFLEET_TOKEN"];
+            let names =
+                ["OMP_NUM_THREADS", "PATH", "db_password", "SLURM_JOB_ID", "PRIMFLEET_TOKEN"];
             let mut variables = names.map(|name| (name, value)).to_vec();
             variables.push(("https_proxy", &proxy));
             environment(&variables).digests()

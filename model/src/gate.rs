@@ -20,6 +20,8 @@ pub struct Gate {
     pub fail_on: Vec<FailOn>,
     /// The run is incomplete unless head has a time on each of these architectures.
     pub required_archs: Vec<String>,
+    /// Architectures that the suite needs, and that the submitter chose not to measure.
+    pub left_out_archs: Vec<String>,
 }
 
 /// A verdict that fails a run only on request.

@@ -177,9 +177,13 @@ impl Problem {
         }
     }
 
-    /// The title and the message, and under them the last lines of the log.
+    /// The title and the message, and under them the last lines of the log, unless the message
+    /// quotes all of it.
     pub fn text(&self) -> String {
         let heading = crate::format::one_line(&format!("{}: {}", self.title(), self.message));
+        if self.message.contains(self.log.trim()) {
+            return heading;
+        }
         heading + &crate::format::quoted_log(&self.log)
     }
 }

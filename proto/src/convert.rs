@@ -85,7 +85,7 @@ fields! {
         device, agent, hostname, arch, model, partition, driver, toolchain, state, reason, run,
         slurm_job
     }
-    model::Gate = journal::Gate { waivers, mutes, fail_on, required_archs }
+    model::Gate = journal::Gate { waivers, mutes, fail_on, required_archs, left_out_archs }
     model::Waiver = v1::Waiver { cases, up_to, reason, by, commits }
     model::Mute = v1::Mute { suite, cases, until_unix_ms, reason, by }
     model::Rename = journal::Rename { from, to }

@@ -8,3 +8,5 @@ pub const CHUNK_BYTES: usize = 1 << 20;
 pub const ARTIFACT_BYTES: u64 = 8 << 30;
 /// How much of the end of a build's or an invocation's output is kept.
 pub const LOG_BYTES: usize = 64 << 10;
+/// Once this many different cases have hung in a run, on one platform, hangs are declared sooner.
+pub const HUNG_CASES: usize = 3;

@@ -9,13 +9,13 @@ use std::{
     time::{Duration, Instant},
 };
 
-use primfleet_proto::{Invocation, ListedCase, Shard, Side, Status};
+use primfleet_proto::{Invocation, ListedCase, Shard, Side, Status, limits::HUNG_CASES};
 use primfleet_suites::{Harness, Inputs};
 use prost::Message;
 
 use super::{
     Job, WorkError,
-    hang::{CaseTimes, HangLimit},
+    hang::{CaseTime, CaseTimes, HangLimit},
     invocation::Attempted,
     message_size::{self, RESULTS_BYTES, SIDE_BYTES},
     search::Search,
@@ -38,8 +38,8 @@ pub struct Round<'a> {
     /// In the order of their turns. A side without cases is left out.
     sides: Vec<SideProgress<'a>>,
     started: Instant,
-    /// Whether a case has hung for the whole `case_timeout`, here or earlier in the run.
-    pub has_hung: bool,
+    /// The cases that have hung, here or earlier in the run.
+    pub hung_cases: HashSet<String>,
     pub invocations: Vec<Invocation>,
 }
 
@@ -59,14 +59,14 @@ impl<'a> Round<'a> {
         job: &'a Job<'a>,
         shard: &'a Shard,
         sides: &'a [SideWork<'a>],
-        has_hung: bool,
+        hung_cases: HashSet<String>,
     ) -> Self {
         Round {
             job,
             shard,
             sides: sides.iter().map(|work| SideProgress::new(work, job.harness)).collect(),
             started: Instant::now(),
-            has_hung,
+            hung_cases,
             invocations: Vec::new(),
         }
     }
@@ -86,10 +86,10 @@ impl<'a> Round<'a> {
 
     fn take_turn(&mut self, at: usize) -> Result<(), WorkError> {
         let limits = self.limits(at);
-        for binary in 0..self.sides[at].searches.len() {
+        for search in 0..self.sides[at].searches.len() {
             loop {
-                let search = &self.sides[at].searches[binary];
-                let cases = search.next_cases(|case| self.can_complete(at, case));
+                let cases =
+                    self.sides[at].searches[search].next_cases(|case| self.can_complete(at, case));
                 if cases.is_empty() {
                     break;
                 }
@@ -103,8 +103,7 @@ impl<'a> Round<'a> {
                 }
                 let attempted = self.invoke(at, &cases, left)?;
                 let hung = attempted.death.as_ref().is_some_and(|end| end.status == Status::Hung);
-                self.has_hung |= hung;
-                self.record(at, binary, attempted, left);
+                self.record(at, search, &cases[0].binary, attempted, left);
                 if self.sides[at].has_ended || (hung && self.needs_other_sides_times(at)) {
                     return Ok(());
                 }
@@ -142,29 +141,49 @@ impl<'a> Round<'a> {
         }
         let work = self.sides[at].work;
         let timeout = time_limit(self.job.recipe.case_timeout_ms);
-        let limit_of = |case: &str| match self
-            .other(at)
-            .and_then(|other| other.work.times.get(case))
-        {
-            Some(time) if self.has_hung => HangLimit::scaled(timeout, time, work.times.get(case)),
-            _ => HangLimit::full(timeout),
+        let slowest =
+            self.sides.iter().filter_map(|side| side.work.times.slowest(&cases[0].binary));
+        let slowest = slowest.reduce(CaseTime::max);
+        let limit_of = |case: &str| {
+            if self.hung_cases.len() < HUNG_CASES {
+                return HangLimit::full(timeout);
+            }
+            let other = self.other(at).and_then(|other| other.work.times.get(case));
+            match (other, work.times.get(case)) {
+                (Some(other), own) => HangLimit::scaled(timeout, other, own),
+                (None, Some(_)) => HangLimit::full(timeout),
+                (None, None) => HangLimit::untimed(timeout, slowest),
+            }
         };
         let inputs = Inputs { size: self.shard.size, seed: self.shard.seed };
         self.job.invoke(&work.artifact, cases, inputs, &limit_of, left)
     }
 
-    fn record(&mut self, at: usize, binary: usize, mut ran: Attempted, left: Option<Allowance>) {
+    fn record(
+        &mut self,
+        at: usize,
+        search: usize,
+        binary: &str,
+        mut ran: Attempted,
+        left: Option<Allowance>,
+    ) {
         let must_keep_one = !self.has_progressed(at);
         let side = &mut self.sides[at];
         let times = std::mem::take(&mut ran.times);
         ran.invocation.set_side(side.work.side);
-        side.searches[binary].note(ran, &mut self.invocations);
+        let has_finished = ran.invocation.results.len() == ran.cases.len();
+        side.searches[search].note(ran, &mut self.invocations);
         let invocation = self.invocations.last_mut().expect("the search has just added one");
         for result in &invocation.results {
             let has_run = matches!(result.status(), Status::Ok | Status::Wrong);
             let time = if has_run { times.get(&result.case).copied() } else { None };
-            side.work.times.set(&result.case, time);
+            side.work.times.set(binary, &result.case, time);
         }
+        // A hang at exit is among the failures. Any other there has no sure culprit yet.
+        let at_exit = if has_finished { &invocation.failures[..] } else { &[] };
+        let hangs =
+            invocation.results.iter().chain(at_exit).filter(|it| it.status() == Status::Hung);
+        self.hung_cases.extend(hangs.map(|hang| hang.case.clone()));
         message_size::limit_each_result(invocation);
         if let Some(left) = left {
             side.has_ended =

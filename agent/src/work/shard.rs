@@ -32,14 +32,15 @@ impl Job<'_> {
         let gate = &self.node.gates[package(self.device)];
         let mut gate = gate.lock().unwrap_or_else(PoisonError::into_inner);
         let mut redo = Redo::new(policy.redos);
-        let (mut invocations, mut has_hung) = (Vec::new(), shard.has_hung);
+        let mut invocations = Vec::new();
+        let mut hung_cases = shard.hung_cases.iter().cloned().collect();
         loop {
             gate.wait(&*self.device.probe, policy, self.stop);
-            let mut round = Round::new(self, shard, &sides, has_hung);
+            let mut round = Round::new(self, shard, &sides, hung_cases);
             let ran = round.run(|so_far| redo.is_lost(so_far, gate.residents()));
             gate.used();
             ran?;
-            has_hung = round.has_hung;
+            hung_cases = round.hung_cases;
             let Some(reason) = redo.judge(&round.invocations, gate.residents()) else {
                 invocations.extend(round.invocations);
                 message_size::fit(&mut invocations);

@@ -78,7 +78,7 @@ fn a_bad_end_after_the_last_result_is_a_failure_and_the_times_count() {
 
 /// Every case of the shards under test hangs, so none has to finish within a short time.
 #[test]
-fn after_one_full_hang_the_limit_is_scaled_where_the_other_sides_time_is_known() {
+fn limits_are_shortened_only_once_three_cases_have_hung() {
     let mut rig = Rig::started();
     let mut base = rig.build(&[("cases", &(cases(4, "true") + "both sleep 600\n"))]);
     let head = rig.build(&[("cases", &(cases(4, "sleep 600") + "both sleep 600\n"))]);
@@ -94,18 +94,19 @@ fn after_one_full_hang_the_limit_is_scaled_where_the_other_sides_time_is_known()
     let invocations = rig.measure(shard.clone());
     assert_eq!(failures(&invocations), [("c0", full)]);
     let at_head = messages(&invocations, Side::Head);
-    assert!(at_head[..4].iter().all(|message| is_scaled(message)), "{at_head:?}");
-    assert_eq!(
-        (&at_head[4..], &messages(&invocations, Side::Base)[..]),
-        (&[full][..], &[full][..])
-    );
+    assert_eq!(at_head[..2], [full, full]);
+    assert!(at_head[2..4].iter().all(|message| is_scaled(message)), "{at_head:?}");
+    assert_eq!(messages(&invocations, Side::Base), [full], "this is the second case to hang");
+    assert!(at_head[4].contains("scaled from the slowest case of its binary"), "{at_head:?}");
     let sides = Vec::from_iter(invocations.iter().map(Invocation::side));
     assert_eq!(sides[..3], [Side::Head, Side::Base, Side::Head], "head gives way after its hang");
     assert_eq!(sides.len(), 7);
 
-    let head_cases = head.cases[..1].to_vec();
-    let invocations = rig.measure(Shard { has_hung: true, head_cases, ..shard });
+    let hung_cases = ["x", "y", "z"].map(String::from).into();
+    let head_cases = vec![head.cases[0].clone(), head.cases[4].clone()];
+    let invocations = rig.measure(Shard { hung_cases, head_cases, ..shard });
     assert!(is_scaled(messages(&invocations, Side::Head)[0]));
+    assert!(messages(&invocations, Side::Base)[0].contains("no time on either side"));
 }
 
 #[test]
@@ -120,18 +121,20 @@ fn two_rounds_of_forty_hangs_take_few_timeouts() {
     let base = rig.build(&[("cases", &cases(40, "true")), ("runner", runner)]);
     let head = rig.build(&[("cases", &cases(40, "sleep"))]);
     rig.recipe.case_timeout_ms = 300;
-    let (started, mut has_hung) = (Instant::now(), false);
+    let (started, mut hung_cases) = (Instant::now(), Vec::new());
     for head_first in [false, true] {
         let mut shard = Shard { head_first, time_limit_ms: 600, ..round(&base, &head) };
         while !shard.head_cases.is_empty() {
-            let invocations = rig.measure(Shard { has_hung, ..shard.clone() });
+            let invocations =
+                rig.measure(Shard { hung_cases: hung_cases.clone(), ..shard.clone() });
             let results = statuses(&invocations);
             let has = |case: &str, status| results.contains(&(case, status));
             shard
                 .head_cases
                 .retain(|one| !(has(&one.case, Status::Ok) && has(&one.case, Status::Hung)));
             shard.base_cases.clone_from(&shard.head_cases);
-            has_hung = true;
+            let hangs = results.iter().filter(|(_, status)| *status == Status::Hung);
+            hung_cases.extend(hangs.map(|(case, _)| case.to_string()));
         }
     }
     let timeouts = started.elapsed().as_secs_f64() / 0.3;

@@ -42,6 +42,11 @@ fn answer(view: &View) -> (Answer, String) {
     let why = match view.analysis.exit_status() {
         ExitStatus::Passed => return passed(view),
         ExitStatus::Failed => return (Answer::Fail, failed(view)),
+        ExitStatus::BadInput
+            if view.info.problems.iter().any(|it| view.is_misconfigured(&it.arch)) =>
+        {
+            "the suite's configuration seems wrong, as base and head both fail"
+        }
         ExitStatus::BadInput => "the run could not be carried out",
         _ if has(ProblemKind::HeadDoesNotBuild) => "neither base nor head builds",
         _ if has(ProblemKind::BaseDoesNotBuild) => "base does not build",
@@ -85,6 +90,7 @@ fn passed(view: &View) -> (Answer, String) {
     let mut reservations = Vec::from_iter(excused.into_iter().flatten());
     reservations.extend(removed);
     reservations.extend(cases(view, "failed at times, only at head", failed_at_head));
+    reservations.extend(unchecked(view));
     let mut answer = if reservations.is_empty() { Answer::Pass } else { Answer::Unknown };
     if with(Verdict::Inconclusive) > with(Verdict::Unchanged) + with(Verdict::Improved) {
         reservations.push("most cases are inconclusive".to_owned());
@@ -100,6 +106,26 @@ fn passed(view: &View) -> (Answer, String) {
         _ => format!("{start}, but {}", list(&reservations, "and")),
     };
     (answer, title)
+}
+
+/// What a passing run was meant to compare, and did not.
+fn unchecked(view: &View) -> Vec<String> {
+    let mut gaps = Vec::new();
+    let is_broken = |row: &VerdictRow| row.verdict == Verdict::Broken && row.broken_in_base;
+    // A mute acknowledges a few such cases, but not the loss of most of the run.
+    if view.count(|row| is_broken(row) && !row.muted) > 0
+        || 2 * view.count(is_broken) > view.rows.len()
+    {
+        gaps.extend(cases(view, "broken on both sides", is_broken));
+    }
+    if view.info.platforms.iter().any(|info| info.fallback_base.is_some()) {
+        gaps.push("an ancestor stood in for a base that does not build".to_owned());
+    }
+    let left_out = &view.info.gate.left_out_archs;
+    if !left_out.is_empty() && !view.merged {
+        gaps.push(format!("the run left out {}", list(left_out, "and")));
+    }
+    gaps
 }
 
 /// `2 cases broke`, unless there are none.

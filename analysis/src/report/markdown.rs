@@ -130,7 +130,9 @@ fn examples(view: &View, group: &Group) -> String {
     let blocks = [format!("**{}**", text(&group.title)), rows.join("\n")];
     blocks
         .into_iter()
-        .chain(view.rows[group.rows[0]].log.map(|log| fenced("text", tail(log, LOG_CHARS))))
+        .chain(
+            view.rows[group.rows[0]].log_excerpt().map(|log| fenced("text", tail(&log, LOG_CHARS))),
+        )
         .chain(command.map(|command| fenced("sh", &command)))
         .collect::<Vec<_>>()
         .join("\n\n")

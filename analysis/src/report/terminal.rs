@@ -1,12 +1,12 @@
 //! The verdicts for a terminal: the answer, then what to look at, as in `summary.md`.
 
 use primfleet_model::{
-    Problem,
+    Problem, ProblemKind,
     format::{count, duration, number, one_line, percent, quoted_log},
 };
 
 use super::{
-    groups::Group,
+    groups::{Bearing, Group},
     headline::Headline,
     view::{Listing, Row, View},
 };
@@ -16,7 +16,7 @@ const GROUPS: usize = 20;
 /// The cases that are shown of a group, and of a list such as the removed ones.
 const GROUP_CASES: usize = 5;
 const LISTED_CASES: usize = 10;
-/// Of the groups that broke, this many get the end of a log.
+/// Of the groups that broke and fail the run, this many get the end of a log.
 const LOGS: usize = 3;
 const OMISSIONS: usize = 5;
 
@@ -26,7 +26,11 @@ impl Analysis {
         let view = View::new(self);
         let headline = Headline::of(&view);
         let mut blocks = vec![vec![headline.title]];
-        blocks.push(view.info.problems.iter().map(Problem::text).collect());
+        // A mistake in the configuration fails both builds, and head's failure is enough to show it.
+        let problems = view.info.problems.iter().filter(|problem| {
+            problem.kind != ProblemKind::BaseDoesNotBuild || !view.is_misconfigured(&problem.arch)
+        });
+        blocks.push(problems.map(Problem::text).collect());
         let groups = view.groups.iter().take(GROUPS).enumerate();
         blocks.extend(groups.map(|(place, group)| group_lines(&view, group, place < LOGS)));
         blocks.push(Vec::from_iter(more(view.groups.len(), GROUPS, "group")));
@@ -63,11 +67,12 @@ fn group_lines(view: &View, group: &Group, with_log: bool) -> Vec<String> {
         lines.push(format!("      {}{}", figures(row.verdict), one_line(&row.verdict.reason)));
     }
     lines.extend(more(group.rows.len(), GROUP_CASES, "case").map(|line| format!("  {line}")));
-    if let Some(log) = view.rows[group.rows[0]].log
-        && with_log
+    if with_log
         && group.verdict == Verdict::Broken
+        && group.bearing == Bearing::Fails
+        && let Some(log) = view.rows[group.rows[0]].log_excerpt()
     {
-        lines.extend(quoted_log(log).lines().skip(1).map(|line| format!("  {line}")));
+        lines.extend(quoted_log(&log).lines().skip(1).map(|line| format!("  {line}")));
     }
     lines
 }

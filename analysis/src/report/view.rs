@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use primfleet_model::{
-    Origin, Side, Status,
+    Origin, ProblemKind, Side, Status,
     format::{self, percent},
 };
 
@@ -57,6 +57,12 @@ pub struct Omission<'a> {
 impl<'a> Row<'a> {
     pub fn id(&self) -> &'a str {
         &self.case.case
+    }
+
+    /// The part of `log` that bears on this case, if any does.
+    pub fn log_excerpt(&self) -> Option<String> {
+        let excerpt = primfleet_suites::log_excerpt(self.log?, self.id());
+        (!excerpt.is_empty()).then_some(excerpt)
     }
 
     /// One side's measurements that count and ended well.
@@ -139,6 +145,14 @@ impl<'a> View<'a> {
 
     pub fn count(&self, holds: impl Fn(&VerdictRow) -> bool) -> usize {
         self.rows.iter().filter(|row| holds(row.verdict)).count()
+    }
+
+    /// Whether both builds for an architecture failed in a way that points to the configuration.
+    pub fn is_misconfigured(&self, arch: &str) -> bool {
+        let has = |kind| self.info.problems.iter().any(|it| it.kind == kind && it.arch == arch);
+        has(ProblemKind::BadInput)
+            && has(ProblemKind::HeadDoesNotBuild)
+            && has(ProblemKind::BaseDoesNotBuild)
     }
 
     pub fn listings(&self) -> Vec<Listing> {

@@ -4,10 +4,11 @@ use std::fs;
 
 use crate::synthetic::SyntheticRun;
 use primfleet_analysis::{
-    Analysis, Verdict,
+    Analysis, BrokenCase, FailureLog, Verdict,
     model::{Pairing, Problem, ProblemKind, RunData},
     report,
 };
+use primfleet_model::{ExitStatus, Mute};
 use primfleet_proto::{Side, Status};
 use pulldown_cmark::{Event, Options, Parser, Tag};
 use quick_xml::events::Event as Xml;
@@ -149,6 +150,69 @@ fn the_title_gives_the_answer() {
         title(SyntheticRun::new(1).noise(0.2).rounds(4).build()),
         "No regression found, but most cases are inconclusive"
     );
+}
+
+#[test]
+fn a_pass_that_did_not_check_everything_warns_and_says_why() {
+    let warning = |data| {
+        let analysis = Analysis::of(data);
+        assert_eq!(analysis.exit_status(), ExitStatus::Passed);
+        let summary = report::summary(&analysis);
+        summary.lines().next().unwrap().replace("## ⚠️ No regression found, but ", "")
+    };
+    let quiet = || SyntheticRun::new(1).cases(10).build();
+    let broken = |cases, muted: bool| {
+        let mut data = quiet();
+        for each in data.measurements.iter_mut().filter(|each| each.case < cases) {
+            each.result.set_status(Status::Failed);
+            each.result.samples_ns.clear();
+        }
+        if muted {
+            data.info.gate.mutes.push(Mute { cases: ".".into(), ..Mute::default() });
+        }
+        data
+    };
+    assert_eq!(warning(broken(1, false)), "1 case broken on both sides");
+    assert_eq!(warning(broken(9, true)), "9 cases broken on both sides");
+    assert_eq!(title(broken(1, true)), "Safe to merge: nothing regressed");
+
+    let mut data = quiet();
+    data.info.platforms[0].fallback_base = Some("older".into());
+    assert_eq!(warning(data), "an ancestor stood in for a base that does not build");
+    let mut data = quiet();
+    data.info.gate.left_out_archs = vec!["gfx90a".into()];
+    assert_eq!(warning(data), "the run left out gfx90a");
+}
+
+#[test]
+fn the_terminal_tells_a_mistake_in_the_configuration_once() {
+    let error = "error while loading shared libraries";
+    let mut data = SyntheticRun::new(1).cases(0).build();
+    data.info.problems.push(Problem::new(ProblemKind::BadInput, "gfx942", "both fail"));
+    for kind in [ProblemKind::HeadDoesNotBuild, ProblemKind::BaseDoesNotBuild] {
+        let problem = Problem::new(kind, "gfx942", format!("it exited: {error}"));
+        data.info.problems.push(Problem { log: format!("{error}\n"), ..problem });
+    }
+    let table = Analysis::of(data).table();
+    assert!(table.starts_with("No answer: the suite's configuration seems wrong"), "{table}");
+    assert_eq!(table.matches(error).count(), 1, "{table}");
+}
+
+#[test]
+fn the_terminal_quotes_a_log_without_passing_rows_and_not_for_a_muted_case() {
+    let mut data = SyntheticRun::new(1).case_ids(vec!["bench/BM_a".into()]).build();
+    showcase::end(&mut data, |_, _| true, Status::Failed, "why");
+    let mut log = FailureLog { arch: "gfx942".into(), ..FailureLog::default() };
+    log.cases.push(BrokenCase { case: "bench/BM_a".into(), ..BrokenCase::default() });
+    log.log = "BM_a ERROR OCCURRED: 'why'\n".to_owned() + &"BM_b  1 ns  1 ns  9\n".repeat(30);
+    data.logs.logs.push(log);
+    let quoted = |data: &RunData| -> Vec<String> {
+        let table = Analysis::of(data.clone()).table();
+        table.lines().filter_map(|line| line.strip_prefix("  | ")).map(String::from).collect()
+    };
+    assert_eq!(quoted(&data), ["BM_a ERROR OCCURRED: 'why'"]);
+    data.info.gate.mutes.push(Mute { cases: "BM_a".into(), ..Mute::default() });
+    assert!(quoted(&data).is_empty());
 }
 
 #[test]

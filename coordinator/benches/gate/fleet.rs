@@ -105,7 +105,7 @@ pub fn simulate(seed: u64, behaviour: Behaviour) -> Simulated {
 }
 
 /// Keeps the agent's contract: a crashed case is run once more, a hung one is not, and after the
-/// first hang the limit is a tenth of the timeout, as it is for a case that base runs quickly.
+/// first three cases have hung the limit is a tenth of the timeout, as it is for a case that base runs quickly.
 struct Agent {
     behaviour: Behaviour,
     random: ChaCha8Rng,
@@ -115,7 +115,7 @@ struct Agent {
 
 impl Agent {
     fn measure(&mut self, shard: &Shard) -> Measured {
-        let mut has_hung = shard.has_hung;
+        let mut hung_cases = shard.hung_cases.clone();
         let sides = [(Side::Base, &shard.base_cases), (Side::Head, &shard.head_cases)];
         let invocations = sides.map(|(side, cases)| {
             let mut invocation = Invocation { side: side.into(), ..Invocation::default() };
@@ -127,8 +127,15 @@ impl Agent {
                         .push(std::mem::replace(&mut result, self.run(side, listed)));
                 }
                 invocation.duration_ms += match result.status() {
-                    Status::Hung if std::mem::replace(&mut has_hung, true) => CASE_TIMEOUT_MS / 10,
-                    Status::Hung => CASE_TIMEOUT_MS,
+                    Status::Hung if hung_cases.len() >= primfleet_proto::limits::HUNG_CASES => {
+                        CASE_TIMEOUT_MS / 10
+                    }
+                    Status::Hung => {
+                        if !hung_cases.contains(&listed.case) {
+                            hung_cases.push(listed.case.clone());
+                        }
+                        CASE_TIMEOUT_MS
+                    }
                     _ => CASE_MS,
                 };
                 invocation.results.push(result);

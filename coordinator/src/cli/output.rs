@@ -9,7 +9,8 @@ use anyhow::Result;
 use chrono::{DateTime, Local};
 use comfy_table::{Table, presets};
 use primfleet_model::{
-    ArchStatus, CaseKey, Culprit, Millis, RunState, RunStatus, format::printable,
+    ArchStatus, CaseKey, Culprit, Millis, RunState, RunStatus,
+    format::{count, printable},
 };
 use serde::Serialize;
 
@@ -74,7 +75,8 @@ fn arch_text(status: &ArchStatus) -> String {
         status;
     match state {
         RunState::Measuring => {
-            format!("{arch}: {rounds_done} of {rounds_planned} rounds of {cases} cases")
+            let cases = count(*cases as usize, "case");
+            format!("{arch}: {rounds_done} of {rounds_planned} rounds of {cases}")
         }
         RunState::Building if !build_output.is_empty() => {
             format!("{arch}: {state} {detail}: {build_output}")

@@ -130,10 +130,11 @@ impl Submit {
             "run {run}: {:.12} ({subject}) against {:.12}",
             status.head_commit, status.base_commit
         );
-        status.notes.iter().for_each(|note| eprintln!("{}", printable(note)));
         // Nothing would carry a local run on.
         let owns_run = self.cancel_on_exit || self.location.local;
         if !(self.wait || self.out.is_some() || owns_run) {
+            // A command that waits prints the notes with the result.
+            status.notes.iter().for_each(|note| eprintln!("{}", printable(note)));
             let stuck = status.archs.iter().filter(|arch| arch.state == RunState::Waiting);
             stuck.for_each(|arch| eprintln!("{}: {}", arch.arch, arch.detail));
             show(global, &status, || run.to_string())?;

@@ -11,7 +11,7 @@ use primfleet_analysis::{
 };
 use primfleet_model::{RunId, Side, Status};
 use primfleet_proto::{
-    Invocation, ListedCase,
+    Built, Invocation, ListedCase,
     journal::{self, Fact, ShardResult, fact::Kind},
 };
 
@@ -134,6 +134,7 @@ impl Assembly {
         for (index, arch_run) in run.archs.iter().enumerate() {
             let [base, head] =
                 Side::BOTH.map(|side| arch_run.built(side).cloned().unwrap_or_default());
+            data.info.notes.extend(unknown_environment(&arch_run.arch, &base, &head));
             let own_base = run.commit(index, Side::Base);
             for (number, platform_run) in arch_run.platforms.iter().enumerate() {
                 let (platform, first_case) = (data.info.platforms.len(), data.cases.len());
@@ -157,6 +158,24 @@ impl Assembly {
     }
 }
 
+/// A note for two different artifacts, if either was built by an agent of an earlier release. Such
+/// an agent does not record its environment.
+fn unknown_environment(arch: &str, base: &Built, head: &Built) -> Option<String> {
+    if base.artifact.is_empty() || head.artifact.is_empty() || base.artifact == head.artifact {
+        return None;
+    }
+    let sides = match (base.environment.is_empty(), head.environment.is_empty()) {
+        (true, true) => "base and head were",
+        (true, false) => "base was",
+        (false, true) => "head was",
+        (false, false) => return None,
+    };
+    Some(format!(
+        "For {arch}, {sides} built by an older agent, in an unknown environment: a change may be that \
+         of a variable such as CXXFLAGS. Upgrade the agents and submit with --rebuild."
+    ))
+}
+
 /// A case goes by what head calls it.
 fn listed(case: &journal::PlannedCase) -> ListedCase {
     case.head.clone().or_else(|| case.base.clone()).unwrap_or_default()
@@ -174,5 +193,26 @@ fn planned(case: &journal::PlannedCase, platform: usize) -> PlannedCase {
         in_base: case.base.is_some(),
         in_head: case.head.is_some(),
         policy: case.policy(),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_build_with_no_recorded_environment_is_pointed_out() {
+        let old = |artifact: &str| Built { artifact: artifact.into(), ..Built::default() };
+        let new =
+            |artifact| Built { environment: [("A".into(), "1".into())].into(), ..old(artifact) };
+        let note = |base, head| unknown_environment("gfx942", &base, &head).unwrap_or_default();
+        assert!(
+            note(old("a"), old("b"))
+                .starts_with("For gfx942, base and head were built by an older")
+        );
+        assert!(note(old("a"), new("b")).starts_with("For gfx942, base was built by an older"));
+        assert_eq!(note(new("a"), new("b")), "");
+        assert_eq!(note(old("a"), old("a")), "", "equal artifacts cannot differ by their builds");
+        assert_eq!(note(Built::default(), new("b")), "", "a run may have no base");
     }
 }

@@ -52,10 +52,12 @@ pub(super) async fn spec(state: &State, scope: Scope) -> Result<Spec> {
     };
     let (archs, mut notes) =
         if named.is_empty() { default_archs(state, suite).await? } else { (named, Vec::new()) };
-    let (required_archs, left_out): (Vec<_>, Vec<_>) =
+    let (required_archs, left_out_archs): (Vec<_>, Vec<_>) =
         suite.archs.iter().cloned().partition(|arch| archs.contains(arch));
     notes.extend(
-        left_out.iter().map(|arch| format!("The suite needs {arch}, which this run leaves out.")),
+        left_out_archs
+            .iter()
+            .map(|arch| format!("The suite needs {arch}, which this run leaves out.")),
     );
     if base_commit == head_commit {
         notes.push(
@@ -75,7 +77,7 @@ pub(super) async fn spec(state: &State, scope: Scope) -> Result<Spec> {
         seed: scope.seed,
         deadline_unix_ms: scope.deadline_ms.unwrap_or(suite.deadline.as_millis() as u64),
         notes,
-        gate: Some(Gate { mutes, required_archs, ..Gate::default() }.into_wire()),
+        gate: Some(Gate { mutes, required_archs, left_out_archs, ..Gate::default() }.into_wire()),
         renames: suite.renames.clone().into_wire(),
         ..Spec::default()
     })

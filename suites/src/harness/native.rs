@@ -39,6 +39,6 @@ impl Tool for Native {
     }
 
     fn progress(&self, files: &Files, _: &[ListedCase]) -> Result<Progress, HarnessError> {
-        Ok(native::read(&written(&files.stdout())?).into())
+        Ok(native::read_live(&written(&files.stdout())?).into())
     }
 }

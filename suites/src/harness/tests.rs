@@ -72,6 +72,24 @@ fn a_native_runner_gets_its_cases_in_a_file_and_the_runs_size() {
 }
 
 #[test]
+fn of_a_native_cases_several_results_the_worst_stands() {
+    let played = Played::new(Harness::Native, "");
+    let (launch, _) = played.run(&played.list("{\"case\":\"a\"}\n").unwrap(), Inputs::default());
+    for (statuses, expected) in [
+        (["ok", "wrong"], Status::Wrong),
+        (["wrong", "ok"], Status::Wrong),
+        (["ok", "failed"], Status::Failed),
+        (["failed", "wrong"], Status::Wrong),
+        (["ok", "unsupported"], Status::Ok),
+    ] {
+        let line =
+            |status| format!("{}\n", json!({"case": "a", "status": status, "samples_ns": [2]}));
+        played.write("stdout", statuses.map(line).concat());
+        assert_eq!(Vec::from_iter(outcomes(&launch).iter().map(|it| it.1)), [expected]);
+    }
+}
+
+#[test]
 fn primbench_is_told_exactly_what_to_run_whatever_the_suite_says() {
     let played = Played::new(Harness::Primbench, "--filter ws: 6 --hot --min-secs 2 --dry");
     let names = ["cfg: { bs: 256 }, ws: 6", "cfg: { bs: 256 }, ws: 64"].map(String::from);

@@ -1,5 +1,7 @@
 //! A native runner's JSON lines.
 
+use std::collections::HashMap;
+
 use primfleet_proto::{CaseResult, ListedCase, Status, runner::PROTOCOL};
 
 use super::{FormatError, ResultFile, Row, primbench};
@@ -40,7 +42,33 @@ pub fn listing(text: &str) -> Result<Vec<ListedCase>, FormatError> {
     cases.collect()
 }
 
+/// A stored file, in which lines that share an id are different cases.
 pub fn read(text: &str) -> ResultFile {
+    rows(text).finish("")
+}
+
+/// The output of a process that was asked for each case once. Of the lines that share an id the
+/// worst stands, so that no failure is lost.
+pub fn read_live(text: &str) -> ResultFile {
+    let severity = |row: &Row| match row.result.status() {
+        Status::Wrong => 2,
+        status if status.is_broken() => 1,
+        _ => 0,
+    };
+    let mut file = rows(text);
+    let mut places = HashMap::new();
+    for row in std::mem::take(&mut file.rows) {
+        let place = *places.entry(row.name.clone()).or_insert(file.rows.len());
+        match file.rows.get_mut(place) {
+            None => file.rows.push(row),
+            Some(earlier) if severity(&row) > severity(earlier) => *earlier = row,
+            Some(_) => {}
+        }
+    }
+    file.finish("")
+}
+
+fn rows(text: &str) -> ResultFile {
     let mut file = ResultFile::default();
     for (number, line) in objects(text) {
         let fault = match serde_json::from_str::<CaseResult>(line) {
@@ -68,5 +96,5 @@ pub fn read(text: &str) -> ResultFile {
     let others = text.lines().filter(|line| !is_remark(line) && !is_object(line));
     let others: Vec<_> = others.map(|line| line.chars().take(80).collect()).collect();
     file.warn("lines that are not JSON objects were left out", &others);
-    file.finish("")
+    file
 }

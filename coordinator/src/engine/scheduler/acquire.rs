@@ -202,7 +202,7 @@ impl Scheduler {
                     time_limit_ms: shard::time_limit_ms(
                         run.spec.recipe.as_ref().map_or(0, |recipe| recipe.case_timeout_ms),
                     ),
-                    has_hung: arch_run.platforms[shard.platform as usize].has_hung,
+                    hung_cases: arch_run.platforms[shard.platform as usize].hung_cases.clone(),
                 })
             }
         };

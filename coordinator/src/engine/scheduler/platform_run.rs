@@ -71,8 +71,8 @@ pub struct PlatformRun {
     pub leased: usize,
     pub done: usize,
     pub finished: bool,
-    /// Whether any case has hung. Agents then wait less long for the next.
-    pub has_hung: bool,
+    /// The first few cases that have hung. After those, agents wait less long for the next.
+    pub hung_cases: Vec<String>,
     /// The length of all invocations, discarded ones too.
     pub busy_ms: u64,
 }
@@ -95,7 +95,7 @@ impl PlatformRun {
             leased: 0,
             done: 0,
             finished: false,
-            has_hung: false,
+            hung_cases: Vec::new(),
             busy_ms: 0,
         }
     }
@@ -189,8 +189,14 @@ impl PlatformRun {
         // A hang or a redone round says nothing of what the next shard will take.
         let counted =
             result.invocations.iter().filter(|invocation| invocation.discarded.is_empty());
-        let hung = sent.iter().any(|each| each.result.status() == Status::Hung);
-        self.has_hung |= hung;
+        let mut hung = false;
+        for hang in sent.iter().filter(|each| each.result.status() == Status::Hung) {
+            hung = true;
+            let has_room = self.hung_cases.len() < primfleet_proto::limits::HUNG_CASES;
+            if has_room && !self.hung_cases.contains(&hang.result.case) {
+                self.hung_cases.push(hang.result.case.clone());
+            }
+        }
         if !hung && !sampled.is_empty() {
             self.costs.observe(&sampled, counted.map(|i| i.duration_ms as f64 / 1e3).sum());
         }

@@ -170,10 +170,10 @@ fn forty_hangs_take_two_rounds_each_and_later_shards_are_told() {
     let hangs: u32 = analysis.verdicts.iter().map(|row| row.head_failures).sum();
     assert_eq!((analysis.count(Verdict::Broken), hangs), (40, 80));
     let told = leases.iter().filter_map(|lease| match &lease.work {
-        Some(Work::Shard(shard)) => Some(shard.has_hung),
+        Some(Work::Shard(shard)) => Some(shard.hung_cases.len()),
         _ => None,
     });
-    assert!(told.enumerate().all(|(number, told)| told == (number > 0)));
+    assert!(told.enumerate().all(|(number, told)| told == if number > 0 { 3 } else { 0 }));
 }
 
 #[test]
