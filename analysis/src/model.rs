@@ -3,7 +3,7 @@
 use std::{collections::BTreeMap, sync::Arc};
 
 use primfleet_model::{
-    CaseKey, Gate, Origin, Side, Status,
+    CaseKey, Gate, Origin, Rename, Side, Status,
     rule::{Tally, invocation_time},
 };
 pub use primfleet_model::{Platform, Policy, Problem, ProblemKind};
@@ -44,6 +44,9 @@ pub struct RunInfo {
     pub notes: Vec<String>,
     pub origin: Origin,
     pub gate: Gate,
+    /// The suite's, when the run was submitted.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub renames: Vec<Rename>,
 }
 
 /// How the two sides' invocations relate.
@@ -124,6 +127,13 @@ impl RunInfo {
             }
             _ => &self.head_commit,
         }
+    }
+}
+
+impl PlannedCase {
+    /// Its id, and its id at base if that differs.
+    pub fn ids(&self) -> Vec<&str> {
+        [&*self.case].into_iter().chain(self.renamed_from.as_deref()).collect()
     }
 }
 

@@ -56,7 +56,7 @@ pub struct Waiver {
     pub up_to: f64,
     pub reason: String,
     pub by: String,
-    /// In a night's run: the commits of the branch that brought the change in.
+    /// Once the change is merged: the commits of the branch that brought it in.
     pub commits: Vec<String>,
 }
 
@@ -101,8 +101,9 @@ impl Waiver {
         check_entry(&self.cases, &self.reason)
     }
 
-    pub fn covers(&self, case: &str) -> bool {
-        Regex::new(&self.cases).is_ok_and(|cases| cases.is_match(case))
+    /// Whether it names a case by any of its ids.
+    pub fn covers(&self, ids: &[&str]) -> bool {
+        Regex::new(&self.cases).is_ok_and(|cases| ids.iter().any(|id| cases.is_match(id)))
     }
 
     /// `` `scan` is waived up to 10% by ann: needed for a fix ``
@@ -138,25 +139,25 @@ fn check_entry(cases: &str, reason: &str) -> Result<(), String> {
 }
 
 impl Gate {
-    /// Decides for each row, which comes with its case's id, whether it fails the run. Returns a note
-    /// for each waiver that matches no case.
+    /// Decides for each row whether it fails the run. A row comes with its case's ids: head's, and
+    /// base's if that differs. Returns a note for each waiver that matches no case.
     pub fn apply<'a>(
         &self,
-        rows: impl Iterator<Item = (&'a str, &'a mut VerdictRow)>,
+        rows: impl Iterator<Item = (Vec<&'a str>, &'a mut VerdictRow)>,
     ) -> Vec<String> {
         let compile = |cases: &str| Regex::new(cases).ok();
         let waivers: Vec<_> = self.waivers.iter().map(|waiver| compile(&waiver.cases)).collect();
         let mutes: Vec<_> = self.mutes.iter().map(|mute| compile(&mute.cases)).collect();
         let mut matched = vec![false; waivers.len()];
-        for (case, row) in rows {
-            let covering: Vec<usize> = matching(&waivers, case).collect();
+        for (ids, row) in rows {
+            let covering: Vec<usize> = matching(&waivers, &ids).collect();
             covering.iter().for_each(|&index| matched[index] = true);
             let widest = covering.iter().map(|&index| &self.waivers[index]);
             if let Some(waiver) = widest.max_by(|a, b| a.up_to.total_cmp(&b.up_to)) {
                 waive(waiver, row);
             }
             let would_fail = row.waiver.is_none() && (row.is_worse() || self.fails_on(row.verdict));
-            let mute = matching(&mutes, case).next().map(|index| &self.mutes[index]);
+            let mute = matching(&mutes, &ids).next().map(|index| &self.mutes[index]);
             if let Some(mute) = mute
                 && would_fail
             {
@@ -182,8 +183,9 @@ impl Gate {
     }
 }
 
-fn matching(patterns: &[Option<Regex>], case: &str) -> impl Iterator<Item = usize> {
-    (0..patterns.len()).filter(|&at| patterns[at].as_ref().is_some_and(|it| it.is_match(case)))
+fn matching(patterns: &[Option<Regex>], ids: &[&str]) -> impl Iterator<Item = usize> {
+    let is_found = |pattern: &Regex| ids.iter().any(|id| pattern.is_match(id));
+    (0..patterns.len()).filter(move |&at| patterns[at].as_ref().is_some_and(is_found))
 }
 
 /// A waiver covers slowdowns alone: never a case that broke or went missing.
@@ -206,7 +208,7 @@ mod tests {
 
     fn judged(gate: &Gate, case: &str, verdict: Verdict, change: f64) -> VerdictRow {
         let mut row = VerdictRow { verdict, change: Some(change), ..VerdictRow::default() };
-        gate.apply([(case, &mut row)].into_iter());
+        gate.apply([(vec![case], &mut row)].into_iter());
         row
     }
 

@@ -112,7 +112,7 @@ pub struct Schedule {
     pub time_zone: String,
     /// In the past while a night is owed. Absent if the schedule names no further time.
     pub due_unix_ms: Option<Millis>,
-    /// What came of the last time that was due.
+    /// What came of the last time that was due, or of a later start by hand.
     pub last: String,
 }
 

@@ -3,9 +3,10 @@
 use std::collections::{HashMap, HashSet};
 
 use regex::Regex;
+use serde::{Deserialize, Serialize};
 
 /// A regular expression and its replacement, applied to older ids.
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Rename {
     pub from: String,
     pub to: String,

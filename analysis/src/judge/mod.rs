@@ -26,7 +26,7 @@ pub(crate) fn judge(data: &mut RunData) -> Vec<VerdictRow> {
     if data.info.problems.iter().any(|problem| problem.kind == ProblemKind::Incomplete) {
         gate.fail_on.retain(|&verdict| verdict != FailOn::Inconclusive);
     }
-    let unmatched_waivers = gate.apply(data.cases.iter().map(|case| &*case.case).zip(&mut rows));
+    let unmatched_waivers = gate.apply(data.cases.iter().map(PlannedCase::ids).zip(&mut rows));
 
     let mut notes = run_notes::likely_renames(data);
     notes.extend(run_notes::library_change(data));

@@ -160,6 +160,15 @@ impl Server {
     }
 }
 
+impl Drop for Server {
+    fn drop(&mut self) {
+        self.tasks.abort_all();
+        if let Err(error) = self.runs.checkpoint() {
+            tracing::warn!("the newest changes are only in primfleet.db-wal: {error:#}");
+        }
+    }
+}
+
 /// A client that is slow to shake hands holds up no other. tonic passes over those that fail.
 fn handshakes(
     incoming: TcpIncoming,

@@ -52,7 +52,11 @@ impl Compare {
         let config = self.suite.as_ref().map(|_| global.config()).transpose()?;
         let suite =
             config.as_ref().map(|config| config.suite(self.suite.as_deref())).transpose()?;
-        let renames = Renames::new(suite.map_or(&[], |suite| &suite.renames))?;
+        let renames = Renames::new(match (suite, &head, &base) {
+            (Some(suite), ..) => &suite.renames,
+            (None, Operand::Run(run), _) | (None, _, Operand::Run(run)) => &run.info.renames,
+            _ => &[],
+        })?;
         let mut data = results::compare(base, head, &renames).map_err(Error::msg)?;
         data.info.gate.fail_on.clone_from(&self.strictness.fail_on);
         if let Some(suite) = suite {

@@ -167,6 +167,10 @@ fn explain(error: &anyhow::Error) -> (String, ExitStatus) {
         | Code::OutOfRange
         | Code::Unauthenticated
         | Code::PermissionDenied => (status.message().to_owned(), ExitStatus::BadInput),
+        Code::Unimplemented => (
+            "the coordinator is older than this client, and lacks this command: upgrade it".into(),
+            ExitStatus::BadInput,
+        ),
         _ if connect::is_unreachable(status) => (
             format!("cannot reach the coordinator: {}", error.root_cause()),
             ExitStatus::Incomplete,

@@ -2,13 +2,15 @@
 
 use std::{path::PathBuf, time::Duration};
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, bail, ensure};
 use clap::Args;
+use primfleet_analysis::files::{self, RUN_FILES};
 use primfleet_model::{
     ExitStatus, RunState, RunStatus, Waiver,
     format::{parse_percentage, printable},
 };
-use primfleet_proto::{SubmitRequest, Wire};
+use primfleet_proto::{ListMutesRequest, SubmitRequest, Wire};
+use tonic::Code;
 
 use super::{
     connect::{Location, Needs, Session},
@@ -93,10 +95,12 @@ impl Waivers {
 
 impl Submit {
     pub(super) async fn run(self, global: &Global) -> Result<ExitStatus> {
-        let request = self.request()?;
         if let Some(out) = &self.out {
             report::prepare(out)?;
+            // If this run gives no report, an earlier one must not pass for it.
+            RUN_FILES.iter().try_for_each(|name| files::remove(&out.join(name)))?;
         }
+        let request = self.request()?;
         let session = self.location.connect(global, Needs::Agent).await?;
         let outcome = self.submit(global, &session, request).await;
         session.close(outcome).await
@@ -124,6 +128,7 @@ impl Submit {
         session: &Session,
         request: SubmitRequest,
     ) -> Result<ExitStatus> {
+        check_supported(session, &request).await?;
         let status = RunStatus::from_wire(session.runs().submit(request).await?.into_inner());
         let (run, subject) = (status.run, printable(&status.head_subject));
         eprintln!(
@@ -142,5 +147,30 @@ impl Submit {
         }
         wait::for_run(session, run, owns_run).await?;
         report::present(global, session, run, self.out.as_deref()).await
+    }
+}
+
+/// A coordinator of the first release ignores the fields that it does not know, and would judge the
+/// run on other terms than were asked for. It also lacks the `Mutes` service, which tells it apart.
+async fn check_supported(session: &Session, request: &SubmitRequest) -> Result<()> {
+    let flags = [
+        ("--waive", !request.waivers.is_empty()),
+        ("--fail-on", !request.fail_on.is_empty()),
+        ("--rebuild", request.rebuild),
+        ("--supersede", !request.supersede.is_empty()),
+        ("--cancel-on-exit", request.cancel_if_unattended),
+    ];
+    let given = Vec::from_iter(flags.iter().filter(|(_, given)| *given).map(|(flag, _)| *flag));
+    if given.is_empty() {
+        return Ok(());
+    }
+    match session.mutes().list_mutes(ListMutesRequest { suite: request.suite.clone() }).await {
+        Ok(_) => Ok(()),
+        Err(status) if status.code() == Code::Unimplemented => bail!(
+            "the coordinator is older than this client, and would ignore {}: upgrade it. Nothing \
+             was submitted",
+            given.join(", ")
+        ),
+        Err(status) => Err(status.into()),
     }
 }

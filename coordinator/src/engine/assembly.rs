@@ -9,9 +9,9 @@ use primfleet_analysis::{
     BrokenCase, FailureLog, FailureLogs,
     model::{InvocationInfo, Measurement, PlannedCase, PlatformInfo, RunData, RunInfo},
 };
-use primfleet_model::{RunId, Side, Status};
+use primfleet_model::{Gate, RunId, Side, Status, Waiver};
 use primfleet_proto::{
-    Built, Invocation, ListedCase,
+    Built, Invocation, ListedCase, Wire,
     journal::{self, Fact, ShardResult, fact::Kind},
 };
 
@@ -126,7 +126,8 @@ impl Assembly {
             problems: run.problems(),
             notes: run.notes(),
             origin: spec.origin(),
-            gate: spec.gate(),
+            gate: gate(run),
+            renames: Wire::from_wire(spec.renames.clone()),
             ..RunInfo::default()
         };
         let measurements = Vec::with_capacity(self.measurements.values().map(Vec::len).sum());
@@ -174,6 +175,21 @@ fn unknown_environment(arch: &str, base: &Built, head: &Built) -> Option<String>
         "For {arch}, {sides} built by an older agent, in an unknown environment: a change may be that \
          of a variable such as CXXFLAGS. Upgrade the agents and submit with --rebuild."
     ))
+}
+
+/// The run's gate, with the waivers of the commits that every architecture passed over for an older
+/// base: head has those changes, and that base does not.
+fn gate(run: &Run) -> Gate {
+    let spec = &run.spec;
+    let is_a_base =
+        |commit: &String| (0..run.archs.len()).any(|at| run.commit(at, Side::Base) == commit);
+    let candidates = [&spec.base_commit].into_iter().chain(&spec.fallback_bases);
+    let passed_over: Vec<&String> = candidates.take_while(|commit| !is_a_base(commit)).collect();
+    let mut waivers: Vec<Waiver> = Wire::from_wire(spec.fallback_waivers.clone());
+    waivers.retain(|waiver| waiver.commits.iter().any(|commit| passed_over.contains(&commit)));
+    let mut gate = spec.gate();
+    gate.waivers.extend(waivers);
+    gate
 }
 
 /// A case goes by what head calls it.

@@ -171,6 +171,11 @@ impl Runs {
             && self.0.report_errors.lock().expect("no holder panics").is_empty()
     }
 
+    /// Leaves all that is committed in the database's own file, for whoever copies it. It blocks.
+    pub fn checkpoint(&self) -> Result<()> {
+        self.0.checkpoint()
+    }
+
     /// Reads records that are committed.
     pub async fn read<T: Send + 'static>(
         &self,

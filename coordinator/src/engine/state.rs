@@ -117,6 +117,14 @@ impl State {
             .await?
     }
 
+    /// Does nothing where the directory was opened only to be read.
+    pub fn checkpoint(&self) -> Result<()> {
+        if self.writer.is_none() {
+            return Ok(());
+        }
+        self.reader.lock().expect("no holder panics").checkpoint()
+    }
+
     /// Looks at the running scheduler; or, where there is none, at what the journal says of it.
     pub async fn inspect<T: Send + 'static>(
         &self,

@@ -145,6 +145,97 @@ fn a_trailer_waives_only_where_the_suite_allows() {
 }
 
 #[test]
+fn a_night_holds_each_culprit_to_its_own_waivers() {
+    let scratch = Scratch::new(&format!("{SCRIPTED_SUITE}waiver_trailers = true\n{NIGHTLY}"));
+    let base = times(&scratch, "base", 1e3, 1e3);
+    times(&scratch, "one\n\nPerf-Waiver: ^a/ up to 10%: first", 1080.0, 1e3);
+    times(&scratch, "two\n\nPerf-Waiver: ^a/ up to 10%: second", 1166.0, 1e3);
+    local(&scratch, &["nightly", "--base", &base]).expect(0).says("0 opened, 0 closed, 0 open");
+    local(&scratch, &["findings", "--all"]).says("first").says("second");
+    local(&scratch, &["nights"]).says("last: started night 1 by hand");
+
+    times(&scratch, "three\n\nPerf-Waiver: ^c/ up to 3%: tiny", 1166.0, 1300.0);
+    times(&scratch, "four\n\nPerf-Waiver: ^c/ up to 50%: generous", 1166.0, 1300.0);
+    let night = local(&scratch, &["nightly", "--json"]).expect(1).json();
+    assert_eq!(
+        findings(&scratch),
+        [("a/x".into(), "accepted".into()), ("c/y".into(), "open".into())]
+    );
+    let summary = format!("primfleet-data/dataset/suite=demo/run={}/summary.md", night["runs"][0]);
+    let summary = read(&scratch, &summary);
+    assert!(summary.lines().next().unwrap().contains("1 case regressed"), "{summary}");
+}
+
+#[test]
+fn an_accepted_finding_does_not_hide_a_later_slowdown_from_the_same_base() {
+    let scratch = Scratch::new(&format!("{SCRIPTED_SUITE}waiver_trailers = true\n{NIGHTLY}"));
+    let base = times(&scratch, "base", 1e3, 1e3);
+    times(&scratch, "waived\n\nPerf-Waiver: ^a/ up to 10%: a fix", 1050.0, 1e3);
+    local(&scratch, &["nightly", "--base", &base]).expect(0);
+    times(&scratch, "not waived", 1470.0, 1e3);
+    local(&scratch, &["nightly", "--base", &base]).expect(1);
+    assert_eq!(
+        findings(&scratch),
+        [("a/x".into(), "accepted".into()), ("a/x".into(), "open".into())]
+    );
+}
+
+#[test]
+fn only_the_waivers_of_the_commits_that_a_fallback_passes_over_apply() {
+    let scratch =
+        Scratch::new(&format!("{SCRIPTED_SUITE}waiver_trailers = true\nbase_fallback = true\n"));
+    times(&scratch, "first", 1e3, 1e3);
+    times(&scratch, "builds\n\nPerf-Waiver: ^c/ up to 10%: spent", 1e3, 1e3);
+    scratch.commit("breaks\n\nPerf-Waiver: ^a/ up to 10%: a fix", &[("build.sh", "false")]);
+    times(&scratch, "mends", 1080.0, 1080.0);
+    let verdicts = submit(&scratch, &["--json"]).expect(1).json()["verdicts"].clone();
+    assert_eq!([&verdicts[0]["waiver"], &verdicts[2]["waiver"]], [&json!("a fix"), &Value::Null]);
+}
+
+#[test]
+fn a_submission_that_fails_leaves_no_earlier_report() {
+    let scratch = Scratch::new(SCRIPTED_SUITE);
+    times(&scratch, "base", 1e3, 1e3);
+    times(&scratch, "head", 1e3, 1e3);
+    submit(&scratch, &["--out", "out"]).expect(0);
+    submit(&scratch, &["--out", "out", "--base", "unknown"]).expect(2);
+    assert_eq!(fs::read_dir(scratch.path("out")).unwrap().count(), 0);
+}
+
+#[test]
+fn a_mute_is_checked_against_a_run_of_the_whole_suite() {
+    let scratch = Scratch::new(SCRIPTED_SUITE);
+    times(&scratch, "base", 1e3, 1e3);
+    times(&scratch, "head", 1e3, 1e3);
+    submit(&scratch, &[]).expect(0);
+    submit(&scratch, &["--filter", "^a/"]).expect(0);
+    let mute = |cases| local(&scratch, &["mute", cases, "--until", "2999-01-31", "--reason", "r"]);
+    assert_eq!(mute("^c/").expect(0).stderr, "");
+    mute("typo").expect(0).says("matches no case of the last run of the whole suite, 1");
+}
+
+#[test]
+fn waivers_mutes_compare_and_history_follow_a_rename() {
+    let rename = "[[suite.demo.rename]]\nfrom = '^old/'\nto = 'new/'\n";
+    let scratch = Scratch::new(&format!("{SCRIPTED_SUITE}{rename}"));
+    let series = || local(&scratch, &["history", "--json"]).expect(0).json()["series"].clone();
+    scratch.commit_cases("first", &[("old/x", 1e3, "ok")]);
+    scratch.commit_cases("second", &[("old/x", 1e3, "ok")]);
+    submit(&scratch, &[]).expect(0);
+    scratch.git(&["checkout", "--quiet", "-b", "topic"]);
+    scratch.commit_cases("rename", &[("new/x", 1080.0, "ok")]);
+    submit(&scratch, &["--waive", "^old/", "--up-to", "10%", "--reason", "r"]).expect(0);
+    local(&scratch, &["history", "--json", "--filter", "^new/"]).expect(3);
+
+    scratch.git(&["branch", "--force", "main", "topic"]);
+    local(&scratch, &["mute", "^old/", "--until", "2999-01-31", "--reason", "r"]).expect(0);
+    submit(&scratch, &["--base", "HEAD~2"]).expect(0).says("muted");
+    assert_eq!(series(), 1);
+    let compared = local(&scratch, &["compare", "--base", "1", "--head", "2", "--json"]).json();
+    assert_eq!(compared["verdicts"][0]["renamed_from"], "old/x");
+}
+
+#[test]
 fn a_muted_case_is_shown_and_fails_nothing_until_it_is_unmuted() {
     let scratch = Scratch::new(&format!("{SCRIPTED_SUITE}{NIGHTLY}"));
     let base = times(&scratch, "base", 1e3, 1e3);

@@ -4,6 +4,7 @@ use std::{env, fs, process::Command};
 
 use primfleet_agent::Endpoint;
 use serde_json::Value;
+use tonic::transport::{Server, server::TcpIncoming};
 use tonic_health::pb::{
     HealthCheckRequest, health_check_response::ServingStatus, health_client::HealthClient,
 };
@@ -50,6 +51,33 @@ fn metrics_and_json_logs_follow_a_run() {
     let events: Vec<Value> = log.lines().map(|line| serde_json::from_str(line).unwrap()).collect();
     let finished = events.iter().find(|event| event["message"] == "run finished").unwrap();
     assert_eq!([&finished["run"], &finished["exit_status"]], [1, 1]);
+}
+
+#[test]
+fn the_database_file_is_whole_once_a_local_command_has_ended() {
+    let scratch = with_a_regression();
+    scratch.run(&["submit", "--local", "--commit=HEAD"]).expect(1);
+    fs::create_dir(scratch.path("copy")).unwrap();
+    fs::copy(scratch.path("primfleet-data/primfleet.db"), scratch.path("copy/primfleet.db"))
+        .unwrap();
+    let status = scratch.run(&["status", "1", "--local", "--data=copy", "--json"]).json();
+    assert_eq!(status["exit_status"], 1);
+}
+
+#[test]
+fn what_an_older_coordinator_lacks_is_refused() {
+    let runtime = tokio::runtime::Runtime::new().unwrap();
+    let incoming =
+        runtime.block_on(async { TcpIncoming::bind(([127, 0, 0, 1], 0).into()) }).unwrap();
+    let url = format!("http://{}", incoming.local_addr().unwrap());
+    let (_, only_health) = tonic_health::server::health_reporter();
+    runtime.spawn(Server::builder().add_service(only_health).serve_with_incoming(incoming));
+
+    let scratch = Scratch::new(SCRIPTED_SUITE);
+    let run = |args: &[&str]| scratch.run(&[args, &["--coordinator", &url]].concat()).expect(2);
+    run(&["submit", "--commit=HEAD", "--fail-on=removed", "--rebuild"])
+        .says("would ignore --fail-on, --rebuild");
+    run(&["mutes"]).says("older than this client");
 }
 
 #[test]

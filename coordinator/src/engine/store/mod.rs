@@ -100,6 +100,14 @@ impl Store {
         let _ = self.execute("ROLLBACK", []);
     }
 
+    /// Moves what is committed from the write-ahead log into the database's own file.
+    pub(super) fn checkpoint(&self) -> Result<()> {
+        let sql = "PRAGMA wal_checkpoint(TRUNCATE)";
+        let is_blocked: bool = self.connection.query_row(sql, [], |row| row.get(0))?;
+        ensure!(!is_blocked, "another process is using the database");
+        Ok(())
+    }
+
     /// How many rows this connection has ever changed.
     pub(super) fn changes(&self) -> u64 {
         self.connection.total_changes()

@@ -1,7 +1,7 @@
 //! The tables of schedules, nights and findings.
 
 use anyhow::Result;
-use primfleet_model::{ExitStatus, Finding, FindingState, Millis, Night};
+use primfleet_model::{Finding, FindingState, Millis, Night};
 use primfleet_proto::{
     self as proto, Wire,
     journal::{NightRecord, ScheduleRecord},
@@ -15,8 +15,6 @@ use crate::error::RequestError;
 #[derive(Clone, Default)]
 pub struct StoredNight {
     pub status: Night,
-    /// The worst of its runs'.
-    pub runs_exit_status: ExitStatus,
     /// The webhook's body, until it is delivered or given up.
     pub webhook_body: String,
     pub webhook_attempts: u32,
@@ -27,7 +25,6 @@ impl From<NightRecord> for StoredNight {
     fn from(record: NightRecord) -> StoredNight {
         StoredNight {
             status: Wire::from_wire(record.status.unwrap_or_default()),
-            runs_exit_status: Wire::from_wire(record.runs_exit_status),
             webhook_body: record.webhook_body,
             webhook_attempts: record.webhook_attempts,
             webhook_due_unix_ms: record.webhook_due_unix_ms,
@@ -63,7 +60,6 @@ impl Store {
     pub fn save_night(&self, night: &StoredNight) -> Result<()> {
         let record = NightRecord {
             status: Some(night.status.clone().into_wire()),
-            runs_exit_status: night.runs_exit_status.into_wire(),
             webhook_body: night.webhook_body.clone(),
             webhook_attempts: night.webhook_attempts,
             webhook_due_unix_ms: night.webhook_due_unix_ms,

@@ -65,6 +65,10 @@ impl Submitter {
         if suite.base_fallback {
             spec.fallback_bases = repository.ancestors(&spec.base_commit, FALLBACK_BASES).await?;
         }
+        if let Some(oldest) = spec.fallback_bases.last() {
+            let merged = waivers::merged(&self.0, &suite.name, oldest, &spec.base_commit).await?;
+            spec.fallback_waivers = merged.into_wire();
+        }
         let records = waivers::records(repository, &spec, by_flag).await?;
         let gate = Some(Gate { waivers, fail_on, ..spec.gate() }.into_wire());
         let spec = Spec { gate, rebuild, supersede_key, cancel_if_unattended, ..spec };

@@ -1,7 +1,7 @@
 //! Muting cases, until a date.
 
 use anyhow::{Result, bail};
-use primfleet_model::{Mute, format::utc_time};
+use primfleet_model::{Mute, Origin, RunId, format::utc_time};
 use regex::Regex;
 
 use crate::{
@@ -44,14 +44,26 @@ impl Mutes {
     }
 
     async fn unmatched(&self, mute: &Mute) -> Result<Option<String>> {
-        let recent = self.0.statuses(RECENT_RUNS).await?;
-        let last = recent.iter().find(|run| run.suite == mute.suite && !run.verdicts.is_empty());
-        let Some(last) = last else { return Ok(None) };
-        let (cases, pattern) =
-            (self.0.outcome(last.run).await?.data.cases, Regex::new(&mute.cases)?);
+        let Some(run) = self.last_whole_run(&mute.suite).await? else { return Ok(None) };
+        let (cases, pattern) = (self.0.outcome(run).await?.data.cases, Regex::new(&mute.cases)?);
         let matches = cases.iter().any(|case| pattern.is_match(&case.case));
-        Ok((!matches)
-            .then(|| format!("`{}` matches no case of the last run, {}", mute.cases, last.run)))
+        Ok((!matches).then(|| {
+            format!("`{}` matches no case of the last run of the whole suite, {run}", mute.cases)
+        }))
+    }
+
+    async fn last_whole_run(&self, suite: &str) -> Result<Option<RunId>> {
+        for status in self.0.statuses(RECENT_RUNS).await? {
+            let is_gated = matches!(status.origin, Origin::Submit | Origin::Nightly);
+            if status.suite == suite && is_gated && !status.verdicts.is_empty() {
+                let run = status.run;
+                let spec = self.0.read(move |store| store.spec(run)).await?;
+                if spec.filter.is_empty() && spec.cases.is_empty() {
+                    return Ok(Some(run));
+                }
+            }
+        }
+        Ok(None)
     }
 
     /// Ends a mute now, and returns it.

@@ -1,10 +1,11 @@
 //! Waivers in commit messages, and how a night knows a waived change again after its merge.
 
-use std::collections::HashMap;
+use std::{collections::HashMap, sync::LazyLock};
 
 use anyhow::Result;
 use primfleet_model::Waiver;
 use primfleet_proto::journal::Spec;
+use regex::Regex;
 
 use crate::engine::{Repository, Runs, StoredWaiver};
 
@@ -15,25 +16,45 @@ pub struct Trailer {
     pub waiver: Result<Waiver, String>,
 }
 
-/// The trailers of the commits that `head` has and `base` lacks. One may stand on any line, since a
-/// squash joins several messages into one, and may indent them.
+/// The trailers of the commits that `head` has and `base` lacks.
 pub async fn trailers(repository: &Repository, base: &str, head: &str) -> Result<Vec<Trailer>> {
     let mut trailers = Vec::new();
     for commit in repository.commits(base, head).await? {
-        for (key, value) in commit.message.lines().filter_map(|line| line.split_once(':')) {
-            if key.trim().eq_ignore_ascii_case(Waiver::TRAILER) {
-                let waiver = Waiver::from_trailer(value, &commit.author).map_err(|cause| {
-                    format!(
-                        "the {} of {:.12} cannot be read: {cause}",
-                        Waiver::TRAILER,
-                        commit.hash
-                    )
-                });
-                trailers.push(Trailer { commit: commit.hash.clone(), waiver });
-            }
+        for waiver in in_message(&commit.message, &commit.author) {
+            let waiver = waiver.map_err(|cause| {
+                format!("the {} of {:.12} cannot be read: {cause}", Waiver::TRAILER, commit.hash)
+            });
+            trailers.push(Trailer { commit: commit.hash.clone(), waiver });
         }
     }
     Ok(trailers)
+}
+
+/// A trailer may begin on any line, since a squash joins several messages into one, and may indent
+/// them or make them bullets. It goes on up to a blank line, a bullet or another trailer.
+fn in_message(message: &str, author: &str) -> Vec<Result<Waiver, String>> {
+    static BREAK: LazyLock<Regex> =
+        LazyLock::new(|| Regex::new(r"^($|[*+-]\s|[A-Z][\w-]*:\s)").expect("it is valid"));
+    let lines: Vec<&str> = message.lines().map(str::trim).collect();
+    let mut waivers = Vec::new();
+    for (at, line) in lines.iter().enumerate() {
+        let Some(first) = trailer_value(line) else { continue };
+        let rest = lines[at + 1..].iter().copied();
+        let rest = rest.take_while(|line| !BREAK.is_match(line) && trailer_value(line).is_none());
+        let whole = Vec::from_iter([first].into_iter().chain(rest)).join(" ");
+        // The lines that follow may be other text, and too long for a reason.
+        let waiver = Waiver::from_trailer(&whole, author);
+        waivers
+            .push(waiver.or_else(|cause| Waiver::from_trailer(first, author).map_err(|_| cause)));
+    }
+    waivers
+}
+
+/// What follows the key, on a line that begins a waiver.
+fn trailer_value(line: &str) -> Option<&str> {
+    let (key, value) = line.split_once(':')?;
+    let key = key.trim_start_matches(['*', '+', '-', ' ', '\t']).trim_end();
+    key.eq_ignore_ascii_case(Waiver::TRAILER).then_some(value)
 }
 
 /// What to store of the waivers that were given by flag for a run.
@@ -59,11 +80,11 @@ pub(super) async fn records(
     Ok(waivers.into_iter().map(record).collect())
 }
 
-/// The waivers of the changes that a branch took in between a night's two commits. Each names the
+/// The waivers of the changes that a branch took in between two commits. Each names the
 /// branch's own commits that brought its change: the merge, the squash, or the rebased ones.
-pub async fn merged(runs: &Runs, spec: &Spec) -> Result<Vec<Waiver>> {
-    let (suite, repository) = runs.suite(spec.suite())?;
-    let (base, tip, name) = (&spec.base_commit, &spec.head_commit, suite.name.clone());
+pub async fn merged(runs: &Runs, suite: &str, base: &str, tip: &str) -> Result<Vec<Waiver>> {
+    let (suite, repository) = runs.suite(suite)?;
+    let name = suite.name.clone();
     let stored = runs.read(move |store| store.waivers(&name)).await?;
     let trailers = match suite.waiver_trailers {
         true => trailers(repository, base, tip).await?,
@@ -75,7 +96,7 @@ pub async fn merged(runs: &Runs, spec: &Spec) -> Result<Vec<Waiver>> {
 
     // By hash: the commit of the branch that brought each commit in.
     let mut brought_by: HashMap<String, String> = HashMap::new();
-    let mut previous = base.clone();
+    let mut previous = base.to_owned();
     for commit in repository.first_parents(Some(base), tip).await? {
         for brought in repository.commits(&previous, &commit).await? {
             brought_by.insert(brought.hash, commit.clone());
@@ -103,4 +124,22 @@ pub async fn merged(runs: &Runs, spec: &Spec) -> Result<Vec<Waiver>> {
         merged.extend(waiver.map(|waiver| Waiver { commits, ..waiver }));
     }
     Ok(merged)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_trailer_may_be_a_bullet_and_may_wrap() {
+        let message = "Squash\n\n* Perf-Waiver: a up to 1%: first\n* Another commit\n\n\
+                       Perf-Waiver: b up to 2%:\n  on the\nnext lines\n\
+                       perf-waiver: c up to 3%: last\nSigned-off-by: ann\n\nSee Perf-Waiver: above";
+        let waivers = in_message(message, "ann").into_iter().map(Result::unwrap);
+        assert_eq!(
+            Vec::from_iter(waivers.map(|it| format!("{}: {}", it.cases, it.reason))),
+            ["a: first", "b: on the next lines", "c: last"]
+        );
+        assert!(in_message("Perf-Waiver: a up to 1%:\n\nOther text", "ann")[0].is_err());
+    }
 }

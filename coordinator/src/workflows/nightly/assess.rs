@@ -60,8 +60,6 @@ impl Nightly {
             let problems = analysis.data.info.problems.iter();
             night.status.notes.extend(problems.map(|p| format!("{}: {}", p.arch, p.message)));
         }
-        night.runs_exit_status =
-            runs.iter().map(|(.., run)| run.exit_status()).max().unwrap_or_default();
 
         let bisector = Bisector { runs: self.runs.clone() };
         let (mut bisections, mut budget) = (Vec::new(), nightly.bisect_budget);

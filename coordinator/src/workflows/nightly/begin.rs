@@ -59,6 +59,8 @@ impl Nightly {
             store.change_schedule(&suite, |record| {
                 if scheduled {
                     (record.served_unix_ms, record.last) = (now, last);
+                } else if !plan.runs.is_empty() {
+                    record.last = format!("{last} by hand");
                 }
             })?;
             if plan.runs.is_empty() {
@@ -126,7 +128,7 @@ impl Nightly {
                 deadline_ms: None,
             };
             let spec = self.runs.spec(scope).await?;
-            let waivers = waivers::merged(&self.runs, &spec).await?;
+            let waivers = waivers::merged(&self.runs, suite, &spec.base_commit, tip).await?;
             let gate = Some(Gate { waivers, ..spec.gate() }.into_wire());
             plan.runs.push(Spec { origin: Origin::Nightly.into(), background: true, gate, ..spec });
         }

@@ -10,7 +10,7 @@ use primfleet_model::{
 };
 use primfleet_proto::journal::Spec;
 
-use super::Nightly;
+use super::{Nightly, waived};
 use crate::{
     engine::wall_clock,
     error::RequestError,
@@ -20,23 +20,20 @@ use crate::{
 /// Git's own least abbreviation.
 const SHORTEST_HASH: usize = 4;
 
-/// The cases that are worse at head, but for those that `known` has from the same base or tip, as
-/// after a night that was cut short. The caller numbers and dates them.
+/// The cases that are worse at head, but for those that `known` has already. The caller numbers and
+/// dates them.
 ///
-/// A waived one is accepted from the start. A muted one is open, or it would be forgotten when its
-/// mute ends.
+/// A waived one is accepted until its culprits are known. A muted one is open, or it would be
+/// forgotten when its mute ends.
 pub fn of_run(run: RunId, analysis: &Analysis, known: &[Finding]) -> Vec<Finding> {
     let info = &analysis.data.info;
     // What differs between a commit and itself is the fleet's noise.
     if info.base_commit == info.head_commit {
         return Vec::new();
     }
-    let repeats = known.iter().filter(|finding| {
-        matches!(finding.state, FindingState::Open | FindingState::Accepted)
-            && (finding.base_commit == info.base_commit || finding.head_commit == info.head_commit)
-    });
-    let repeats: BTreeSet<&CaseKey> = repeats.map(|finding| &finding.effect.key).collect();
-    let new = analysis.rows().filter(|(key, row)| row.is_worse() && !repeats.contains(key));
+    let recorded = recorded(analysis, known);
+    let new =
+        analysis.rows().filter(|(_, row)| row.is_worse() && !recorded.contains_key(&row.case));
     let finding = |(key, row): (CaseKey, &VerdictRow)| {
         let change = row.change.filter(|_| row.verdict == Verdict::Regressed);
         let mut finding = Finding {
@@ -52,17 +49,47 @@ pub fn of_run(run: RunId, analysis: &Analysis, known: &[Finding]) -> Vec<Finding
             last_change: change,
             ..Finding::default()
         };
-        if let Some(reason) = &row.waiver {
-            let waivers =
-                info.gate.waivers.iter().filter(|waiver| waiver.covers(&finding.effect.key.case));
-            let own = waivers.clone().find(|waiver| waiver.reason == *reason);
-            finding.state = FindingState::Accepted;
-            finding.reason = own.map_or(reason.clone(), |waiver| waiver.text());
-            finding.waived_commits = waivers.flat_map(|waiver| waiver.commits.clone()).collect();
+        if row.waiver.is_some() {
+            let waivers = waived::of_case(analysis, row.case).into_iter();
+            let widest = waivers.max_by(|a, b| a.up_to.total_cmp(&b.up_to));
+            waived::accept(&mut finding, widest.as_slice());
         }
         finding
     };
     new.map(finding).collect()
+}
+
+/// For the index of each case that is worse in a run, the newest of `known` that records that. It is
+/// from the same base or tip, as after a night that was cut short.
+pub fn recorded<'a>(analysis: &Analysis, known: &'a [Finding]) -> BTreeMap<usize, &'a Finding> {
+    let info = &analysis.data.info;
+    let mut by_key = BTreeMap::<&CaseKey, Vec<&Finding>>::new();
+    for finding in known {
+        if finding.base_commit == info.base_commit || finding.head_commit == info.head_commit {
+            by_key.entry(&finding.effect.key).or_default().push(finding);
+        }
+    }
+    let worse = analysis.rows().filter(|(_, row)| row.is_worse());
+    let recorded = worse.filter_map(|(key, row)| {
+        let margin = analysis.data.cases[row.case].policy.smallest_effect;
+        let mut newest_first = by_key.get(&key)?.iter().rev();
+        Some((row.case, *newest_first.find(|finding| accounts_for(finding, row, margin))?))
+    });
+    recorded.collect()
+}
+
+/// An open finding is measured again, whatever becomes of its case. An accepted one is not, so it
+/// accounts only for what was accepted, give or take `margin`.
+fn accounts_for(finding: &Finding, row: &VerdictRow, margin: f64) -> bool {
+    match (finding.state, finding.effect.change) {
+        (FindingState::Open, _) => true,
+        (FindingState::Accepted, None) => row.verdict != Verdict::Regressed,
+        (FindingState::Accepted, Some(accepted)) => {
+            let least = row.change_low.or(row.change);
+            row.verdict == Verdict::Regressed && least.is_some_and(|it| it <= accepted + margin)
+        }
+        (FindingState::Fixed | FindingState::Removed, _) => false,
+    }
 }
 
 /// A run of a night's tip against the last good commit of some findings.
@@ -214,6 +241,17 @@ fn of_culprit(mut findings: Vec<Finding>, hash: &str) -> Result<Vec<Finding>> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn an_accepted_finding_accounts_for_nothing_worse() {
+        let effect = Effect::new(CaseKey::default(), Some(0.05));
+        let accepted = Finding { state: FindingState::Accepted, effect, ..Finding::default() };
+        let row =
+            |verdict, low| VerdictRow { verdict, change_low: Some(low), ..Default::default() };
+        assert!(accounts_for(&accepted, &row(Verdict::Regressed, 0.052), 0.005));
+        assert!(!accounts_for(&accepted, &row(Verdict::Regressed, 0.07), 0.005));
+        assert!(!accounts_for(&accepted, &row(Verdict::Broken, 0.0), 0.005));
+    }
 
     #[test]
     fn a_finding_closes_only_on_evidence() {

@@ -8,6 +8,7 @@ mod begin;
 mod findings;
 mod report;
 mod schedule;
+mod waived;
 mod webhook;
 
 use std::time::Duration;

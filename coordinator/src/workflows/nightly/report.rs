@@ -4,14 +4,19 @@ use std::collections::BTreeMap;
 
 use anyhow::Result;
 use primfleet_analysis::{
-    files,
+    Analysis, files,
     report::{self, Section},
 };
-use primfleet_model::{CaseKey, Culprit, ExitStatus, Finding, FindingState, format::count};
+use primfleet_model::{
+    CaseKey, Culprit, Effect, Finding, FindingState, Millis, Night, Verdict, Waiver, format::count,
+};
 
-use super::{Nightly, finish};
+use super::{
+    Nightly, finish,
+    waived::{self, Step},
+};
 use crate::{
-    engine::{Store, StoredNight},
+    engine::{StoredNight, wall_clock},
     workflows::bisect::Bisector,
 };
 
@@ -33,26 +38,28 @@ impl Nightly {
             }
             status.culprits.extend(bisection.culprits);
         }
-        let (suite, id, culprits) = (status.suite.clone(), status.night, status.culprits.clone());
-        let findings =
-            self.runs.transact(move |store| record_culprits(store, &suite, id, &culprits)).await?;
-        let (open, closed): (Vec<Finding>, Vec<Finding>) =
-            findings.into_iter().partition(|finding| finding.state == FindingState::Open);
-        let is_waived =
-            |finding: &&Finding| finding.night == id && !finding.waived_commits.is_empty();
-        let (waived, reopened) =
-            (closed.iter().filter(is_waived).count(), open.iter().filter(is_waived).count());
-        if waived > 0 {
-            status.notes.push(format!("Accepted under a waiver: {}.", count(waived, "finding")));
+        let mut analyses = Vec::new();
+        for &run in &status.runs {
+            analyses.push(self.runs.outcome_with_times(run).await?);
+        }
+        let (id, findings) = (status.night, self.record_culprits(status, &analyses).await?);
+        let reopened: usize =
+            analyses.iter_mut().map(|analysis| waived::revise(analysis, &findings)).sum();
+        let exit_status = analyses.iter().map(Analysis::exit_status).max().unwrap_or_default();
+        let (accepted, opened): (Vec<&Finding>, Vec<&Finding>) =
+            findings.iter().filter(|it| it.night == id).partition(|it| waived::is_waived(it));
+        if !accepted.is_empty() {
+            let accepted = count(accepted.len(), "finding");
+            status.notes.push(format!("Accepted under a waiver: {accepted}."));
         }
         if reopened > 0 {
             status.notes.push(format!(
-                "Opened in spite of a waiver, whose change is not the culprit: {}.",
+                "Opened in spite of a waiver, which does not cover the culprit: {}.",
                 count(reopened, "finding")
             ));
-            status.opened += reopened as u32;
-            night.runs_exit_status = night.runs_exit_status.max(ExitStatus::Failed);
         }
+        let open = Vec::from_iter(findings.iter().filter(|it| it.state == FindingState::Open));
+        status.opened = opened.len() as u32;
         status.open = open.len() as u32;
 
         let culprits: Vec<String> = status.culprits.iter().map(culprit_line).collect();
@@ -60,7 +67,7 @@ impl Nightly {
             "Night {id}: findings opened {}, closed {}, open {}.",
             status.opened, status.closed, status.open
         );
-        let earlier: Vec<_> = open.iter().filter(|finding| finding.night != id).collect();
+        let earlier: Vec<_> = open.into_iter().filter(|finding| finding.night != id).collect();
         let more = (earlier.len() > LISTED).then(|| format!("and {} more", earlier.len() - LISTED));
         let earlier = earlier.into_iter().take(LISTED).map(finding_line).chain(more).collect();
         let sections = [
@@ -72,10 +79,8 @@ impl Nightly {
             },
         ];
         let mut summary = None;
-        for &run in &status.runs {
-            let (analysis, folder) =
-                (self.runs.outcome_with_times(run).await?, self.runs.folder(run).await?);
-            let sections = sections.clone();
+        for (&run, analysis) in status.runs.iter().zip(analyses) {
+            let (sections, folder) = (sections.clone(), self.runs.folder(run).await?);
             let write = move || -> Result<String> {
                 report::write_nightly(&analysis, &sections, &folder)?;
                 Ok(std::fs::read_to_string(folder.join(files::SUMMARY))?)
@@ -85,7 +90,6 @@ impl Nightly {
 
         let announced = self.config(&status.suite)?.1.webhook.is_some();
         let summary = announced.then(|| summary.unwrap_or_default());
-        let exit_status = night.runs_exit_status;
         finish(&mut night, exit_status, summary.as_deref());
         let notes = culprits.iter().map(|culprit| format!("Culprit: {culprit}"));
         let notes: Vec<String> = [counts].into_iter().chain(notes).collect();
@@ -102,39 +106,77 @@ impl Nightly {
         tracing::info!(night = id, "night finished");
         Ok(())
     }
+
+    /// Gives a night's findings their culprits, and accepts or opens each by its culprits' waivers.
+    /// Returns all of the suite's findings.
+    async fn record_culprits(&self, night: &Night, runs: &[Analysis]) -> Result<Vec<Finding>> {
+        let (_, repository) = self.runs.suite(&night.suite)?;
+        let mut ranges = Vec::new();
+        for culprit in &night.culprits {
+            ranges
+                .push(repository.first_parents(Some(&culprit.good_commit), &culprit.commit).await?);
+        }
+        let mut blame = BTreeMap::<CaseKey, Blame>::new();
+        let mut steps = BTreeMap::<&CaseKey, Vec<Step>>::new();
+        for (culprit, commits) in night.culprits.iter().zip(&ranges) {
+            for Effect { key, change, .. } in &culprit.cases {
+                let first =
+                    || Blame { good_commit: culprit.good_commit.clone(), ..Blame::default() };
+                blame.entry(key.clone()).or_insert_with(first).culprits.push(culprit.name());
+                steps.entry(key).or_default().push(Step { commits, change: *change });
+            }
+        }
+        for analysis in runs {
+            for (key, row) in analysis.rows().filter(|(_, row)| row.verdict == Verdict::Regressed) {
+                if let (Some(blame), Some(total)) = (blame.get_mut(&key), row.change) {
+                    let waivers = waived::of_case(analysis, row.case);
+                    let allowing = waived::allowing(total, &steps[&key], &waivers);
+                    blame.waivers = allowing.into_iter().flatten().cloned().collect();
+                }
+            }
+        }
+
+        let (suite, night, now) = (night.suite.clone(), night.night, wall_clock());
+        let recorded = self.runs.transact(move |store| {
+            let mut findings = store.findings(Some(&suite), None)?;
+            for finding in findings.iter_mut().filter(|finding| finding.night == night) {
+                if let Some(blame) = blame.get(&finding.effect.key) {
+                    blame.apply(finding, now);
+                    store.save_finding(finding)?;
+                }
+            }
+            Ok(findings)
+        });
+        recorded.await
+    }
 }
 
-/// Gives a night's findings their culprits. Returns them, with the suite's other open findings.
-fn record_culprits(
-    store: &Store,
-    suite: &str,
-    night: u64,
-    culprits: &[Culprit],
-) -> Result<Vec<Finding>> {
-    // Oldest first.
-    let mut by_case = BTreeMap::<&CaseKey, Vec<&Culprit>>::new();
-    for culprit in culprits {
-        for effect in &culprit.cases {
-            by_case.entry(&effect.key).or_default().push(culprit);
+/// What bisection found of one case.
+#[derive(Default)]
+struct Blame {
+    /// The commit before the first culprit.
+    good_commit: String,
+    /// Oldest first.
+    culprits: Vec<String>,
+    /// Empty unless they cover all of the culprits.
+    waivers: Vec<Waiver>,
+}
+
+impl Blame {
+    fn apply(&self, finding: &mut Finding, now: Millis) {
+        finding.good_commit.clone_from(&self.good_commit);
+        finding.culprits.clone_from(&self.culprits);
+        // A person may have accepted it during the bisection.
+        if finding.state != FindingState::Open && !waived::is_waived(finding) {
+            return;
+        }
+        if self.waivers.is_empty() {
+            waived::reopen(finding);
+        } else {
+            waived::accept(finding, &Vec::from_iter(&self.waivers));
+            finding.closed_unix_ms.get_or_insert(now);
         }
     }
-    let mut findings = store.findings(Some(suite), None)?;
-    findings.retain(|finding| finding.night == night || finding.state == FindingState::Open);
-    for finding in findings.iter_mut().filter(|finding| finding.night == night) {
-        let Some(own) = by_case.get(&finding.effect.key) else { continue };
-        finding.good_commit = own[0].good_commit.clone();
-        finding.culprits = own.iter().map(|culprit| culprit.name()).collect();
-        // A waiver is for one change, and must not hide what another commit did to the same case.
-        let waived = &finding.waived_commits;
-        if !waived.is_empty()
-            && own.iter().any(|it| it.commits == 1 && !waived.contains(&it.commit))
-        {
-            (finding.state, finding.closed_unix_ms) = (FindingState::Open, None);
-            finding.reason.clear();
-        }
-        store.save_finding(finding)?;
-    }
-    Ok(findings)
 }
 
 fn culprit_line(culprit: &Culprit) -> String {
