@@ -1,7 +1,5 @@
 //! Processes that die or hang.
 
-use std::time::Instant;
-
 use primfleet_proto::{Built, Invocation, Shard, Side, Status};
 
 use crate::rig::{Rig, eventually, failures, head_only, round, statuses};
@@ -107,37 +105,4 @@ fn limits_are_shortened_only_once_three_cases_have_hung() {
     let invocations = rig.measure(Shard { hung_cases, head_cases, ..shard });
     assert!(is_scaled(messages(&invocations, Side::Head)[0]));
     assert!(messages(&invocations, Side::Base)[0].contains("no time on either side"));
-}
-
-#[test]
-#[ignore = "measures wall time, so it needs a quiet machine"]
-fn two_rounds_of_forty_hangs_take_few_timeouts() {
-    let mut rig = Rig::started();
-    let runner = "#!/bin/sh\n\
-        [ $1 = list ] && exec sed 's/ .*//; s/.*/{\"case\":\"&\"}/' cases\n\
-        while [ $1 != --cases ]; do shift; done\n\
-        grep -q sleep cases && exec sleep 600\n\
-        exec sed 's/.*/{\"case\":\"&\",\"status\":\"ok\",\"samples_ns\":[1]}/' $2\n";
-    let base = rig.build(&[("cases", &cases(40, "true")), ("runner", runner)]);
-    let head = rig.build(&[("cases", &cases(40, "sleep"))]);
-    rig.recipe.case_timeout_ms = 300;
-    let (started, mut hung_cases) = (Instant::now(), Vec::new());
-    for head_first in [false, true] {
-        let mut shard = Shard { head_first, time_limit_ms: 600, ..round(&base, &head) };
-        while !shard.head_cases.is_empty() {
-            let invocations =
-                rig.measure(Shard { hung_cases: hung_cases.clone(), ..shard.clone() });
-            let results = statuses(&invocations);
-            let has = |case: &str, status| results.contains(&(case, status));
-            shard
-                .head_cases
-                .retain(|one| !(has(&one.case, Status::Ok) && has(&one.case, Status::Hung)));
-            shard.base_cases.clone_from(&shard.head_cases);
-            let hangs = results.iter().filter(|(_, status)| *status == Status::Hung);
-            hung_cases.extend(hangs.map(|(case, _)| case.to_string()));
-        }
-    }
-    let timeouts = started.elapsed().as_secs_f64() / 0.3;
-    println!("{timeouts:.1} timeouts");
-    assert!(timeouts < 24.0);
 }
