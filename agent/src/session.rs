@@ -143,6 +143,7 @@ impl Session {
             held: self.held().keys().copied().collect(),
             slurm_job: self.node.options.slurm_job.clone().unwrap_or_default(),
             gpu_problem: self.node.gpu_problem.clone(),
+            describes: true,
         };
         let response = self.call(self.node.link.client().register(request)).await?;
         tracing::info!(agent = self.node.store.id, toolchain, "registered");

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use primfleet_model::{CaseKey, ExitStatus};
+use primfleet_model::{CaseKey, ExitStatus, MetricRow};
 use serde::Serialize;
 use serde_json::{Value, json};
 
@@ -13,12 +13,15 @@ pub struct Analysis {
     pub data: RunData,
     /// One for each of `data.cases`, in the same order.
     pub verdicts: Vec<VerdictRow>,
+    /// In the order of their cases.
+    pub metrics: Vec<MetricRow>,
 }
 
 impl Analysis {
     /// Judges the cases. What that shows of the run as a whole joins its notes and problems.
     pub fn of(mut data: RunData) -> Analysis {
-        Analysis { verdicts: judge::judge(&mut data), data }
+        let (verdicts, metrics) = judge::judge(&mut data);
+        Analysis { data, verdicts, metrics }
     }
 
     /// Leaves each invocation's time as its only sample, which is all that reports need.
@@ -43,14 +46,10 @@ impl Analysis {
         counts.filter(|&(_, count)| count > 0).collect()
     }
 
-    pub fn has_time_at_head(&self) -> bool {
-        self.verdicts.iter().any(|row| row.head_ns.is_some())
-    }
-
     pub fn exit_status(&self) -> ExitStatus {
         let of_cases = if self.verdicts.iter().any(|row| row.fails_run) {
             ExitStatus::Failed
-        } else if self.has_time_at_head() {
+        } else if self.verdicts.iter().any(VerdictRow::is_checked) {
             ExitStatus::Passed
         } else {
             ExitStatus::Incomplete
@@ -59,7 +58,8 @@ impl Analysis {
         problems.iter().map(|problem| problem.exit_status(problems)).fold(of_cases, Ord::max)
     }
 
-    /// The run's facts, `exit_status`, `counts` by verdict, and `verdicts` under their column names.
+    /// The run's facts, `exit_status`, `counts` by verdict, `verdicts` under their column names, and the
+    /// `kernels` that differ.
     pub fn to_json(&self) -> Value {
         #[derive(Serialize)]
         struct Row<'a> {
@@ -68,16 +68,18 @@ impl Analysis {
             #[serde(flatten)]
             row: &'a VerdictRow,
             renamed_from: &'a Option<String>,
+            kernel_set: Option<u32>,
         }
         let rows = self.rows().zip(&self.data.cases);
         let rows =
-            rows.map(|((key, row), case)| Row { key, row, renamed_from: &case.renamed_from });
+            rows.map(|((key, row), case)| Row { key, row, renamed_from: &case.renamed_from, kernel_set: case.kernel_set });
         let counts = BTreeMap::from(Verdict::ALL.map(|verdict| (verdict, self.count(verdict))));
         let mut json = json!(self.data.info);
         json["format_version"] = FORMAT_VERSION.into();
         json["exit_status"] = json!(self.exit_status());
         json["counts"] = json!(counts);
         json["verdicts"] = json!(rows.collect::<Vec<_>>());
+        json["kernels"] = json!(Vec::from_iter(self.data.kernels.iter().filter(|it| it.differs())));
         json
     }
 }

@@ -15,6 +15,9 @@ pub const VERDICTS: &str = "verdicts.parquet";
 pub const RESULTS: &str = "results.parquet";
 /// Absent once it has been pruned.
 pub const SAMPLES: &str = "samples.parquet";
+/// Runs of the first release lack these two.
+pub const KERNELS: &str = "kernels.parquet";
+pub const METRICS: &str = "metrics.parquet";
 pub const PAGE: &str = "report.html";
 pub const SUMMARY: &str = "summary.md";
 pub const JUNIT: &str = "junit.xml";
@@ -22,8 +25,8 @@ pub const JUNIT: &str = "junit.xml";
 pub const FAILURES_JSON: &str = "failures.json";
 pub const FAILURES_TEXT: &str = "failures.log";
 
-pub const RUN_FILES: [&str; 8] =
-    [VERDICTS, RESULTS, SAMPLES, PAGE, SUMMARY, JUNIT, FAILURES_JSON, FAILURES_TEXT];
+pub const RUN_FILES: [&str; 10] =
+    [VERDICTS, RESULTS, SAMPLES, KERNELS, METRICS, PAGE, SUMMARY, JUNIT, FAILURES_JSON, FAILURES_TEXT];
 
 /// A file that is written under a temporary name, and then takes its place in one step. A reader
 /// sees all of it or none, and dropping it leaves nothing behind.

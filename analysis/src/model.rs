@@ -1,9 +1,12 @@
 //! A run's measurements, as the coordinator hands them over and as parquet stores them.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{
+    collections::{BTreeMap, HashMap},
+    sync::Arc,
+};
 
 use primfleet_model::{
-    CaseKey, Gate, Origin, Rename, Side, Status,
+    CaseKey, Gate, KernelRow, Metric, Origin, Rename, Side, Status,
     rule::{Tally, invocation_time},
 };
 pub use primfleet_model::{Platform, Policy, Problem, ProblemKind};
@@ -20,6 +23,8 @@ pub struct RunData {
     pub cases: Vec<PlannedCase>,
     pub measurements: Vec<Measurement>,
     pub logs: FailureLogs,
+    /// The most telling first.
+    pub kernels: Vec<KernelRow>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -47,6 +52,28 @@ pub struct RunInfo {
     /// The suite's, when the run was submitted.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub renames: Vec<Rename>,
+    /// What the suite gates besides time.
+    pub metrics: Vec<Metric>,
+    /// The names of those that could not be checked.
+    pub unchecked_metrics: Vec<String>,
+    /// The whole run's first, if any case was compared.
+    pub geomeans: Vec<GeoMean>,
+}
+
+/// The geometric mean of head time / base time, over a run, a platform or a family.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct GeoMean {
+    /// An index into [`RunInfo::platforms`].
+    pub platform_index: Option<usize>,
+    pub family: Option<String>,
+    /// With those that were skipped as the same code, which count as no change.
+    pub cases: usize,
+    /// The mean, less 1.
+    pub change: f64,
+    /// Absent if a case has fewer than two rounds.
+    pub change_low: Option<f64>,
+    pub change_high: Option<f64>,
 }
 
 /// How the two sides' invocations relate.
@@ -91,6 +118,12 @@ pub struct PlannedCase {
     pub policy: Policy,
     /// Its id at base, if a declared rename was followed.
     pub renamed_from: Option<String>,
+    /// Relative to the checkout; empty for a case from a result file.
+    pub binary: String,
+    /// Whether it was skipped, since both sides run the same code on the same input.
+    pub same_code: bool,
+    /// The number, in the `kernel_sets` of [`RunData::kernels`], of the kernels that it may launch.
+    pub kernel_set: Option<u32>,
 }
 
 /// A case in an invocation.
@@ -119,6 +152,10 @@ pub struct InvocationInfo {
 }
 
 impl RunInfo {
+    pub fn is_cut_short(&self) -> bool {
+        self.problems.iter().any(|problem| problem.kind == ProblemKind::Incomplete)
+    }
+
     /// A side's commit on the platform with this index.
     pub fn commit(&self, side: Side, platform: usize) -> &str {
         match side {
@@ -145,6 +182,15 @@ impl RunData {
     /// The platform of the case with this index.
     pub fn platform_of(&self, case: usize) -> &Platform {
         &self.info.platforms[self.cases[case].platform].platform
+    }
+
+    /// The kernels of each set, the most telling first.
+    pub fn kernel_sets(&self) -> HashMap<u32, Vec<&KernelRow>> {
+        let mut sets = HashMap::<u32, Vec<_>>::new();
+        for kernel in &self.kernels {
+            kernel.kernel_sets.iter().for_each(|&set| sets.entry(set).or_default().push(kernel));
+        }
+        sets
     }
 
     /// Each case's measurements in round order, with the discarded ones.

@@ -31,6 +31,8 @@ pub fn unpaired(base: &RunData, head: &RunData) -> Result<RunData, Error> {
             in_base: in_base.is_some(),
             in_head: in_head.is_some(),
             renamed_from: None,
+            same_code: false,
+            kernel_set: None,
             ..case.cloned().unwrap_or_default()
         });
     }
@@ -150,6 +152,7 @@ fn info(base: &RunInfo, head: &RunInfo) -> Result<RunInfo, Error> {
             .collect(),
         notes,
         gate: Gate::default(),
+        metrics: Vec::new(),
         ..head.clone()
     })
 }

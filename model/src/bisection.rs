@@ -2,7 +2,7 @@
 
 use serde::Serialize;
 
-use crate::{CaseKey, ExitStatus, RunId, Verdict, format::percent};
+use crate::{CaseKey, ExitStatus, RunId, Verdict, VerdictRow, format::percent};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]
 pub struct Bisection {
@@ -70,17 +70,29 @@ pub struct Effect {
     /// `Regressed` or `Broken`.
     pub verdict: Verdict,
     pub change: Option<f64>,
+    /// Set if `change` is how much worse this metric got, and not the time.
+    pub metric: Option<String>,
 }
 
 impl Effect {
     /// `change` is `None` for a case that head no longer runs well, or at all.
     pub fn new(key: CaseKey, change: Option<f64>) -> Effect {
         let verdict = if change.is_some() { Verdict::Regressed } else { Verdict::Broken };
-        Effect { key, verdict, change }
+        Effect { key, verdict, change, metric: None }
     }
 
-    /// `+12.0%`, or `broken`.
+    /// Of a row that is worse at head.
+    pub fn of(key: CaseKey, row: &VerdictRow) -> Effect {
+        let change = row.worsening().filter(|_| row.verdict == Verdict::Regressed);
+        Effect { metric: row.metric.clone(), ..Effect::new(key, change) }
+    }
+
+    /// `+12.0%`, `spills +12.0%` or `broken`.
     pub fn text(&self) -> String {
-        self.change.map_or(self.verdict.to_string(), percent)
+        let change = self.change.map_or(self.verdict.to_string(), percent);
+        match &self.metric {
+            Some(metric) => format!("{metric} {change}"),
+            None => change,
+        }
     }
 }

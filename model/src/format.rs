@@ -78,6 +78,19 @@ pub fn threshold(part: f64) -> String {
     format!("{}%", (part * 1e6).round() / 1e4)
 }
 
+/// A counter's value: whole numbers in full, and others to six digits.
+pub fn figure(value: f64) -> String {
+    if value.fract() == 0.0 && value.abs() < 1e15 {
+        let sign = if value < 0.0 { "-" } else { "" };
+        return format!("{sign}{}", number(value.abs() as usize));
+    }
+    let scientific = format!("{value:.5e}");
+    match scientific.parse::<f64>() {
+        Ok(rounded) if (1e-4..1e15).contains(&rounded.abs()) => rounded.to_string(),
+        _ => scientific,
+    }
+}
+
 /// A time with at least three digits: `12.3 us`.
 pub fn duration(ns: f64) -> String {
     let units = [(1e9, "s"), (1e6, "ms"), (1e3, "us")];

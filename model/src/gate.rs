@@ -190,7 +190,7 @@ fn matching(patterns: &[Option<Regex>], ids: &[&str]) -> impl Iterator<Item = us
 
 /// A waiver covers slowdowns alone: never a case that broke or went missing.
 fn waive(waiver: &Waiver, row: &mut VerdictRow) {
-    match (row.verdict, row.change) {
+    match (row.verdict, row.worsening()) {
         (Verdict::Regressed, Some(change)) if change <= waiver.up_to => {
             row.waiver = Some(waiver.reason.clone());
             row.reason += &format!("; {}", waiver.text());

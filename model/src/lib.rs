@@ -12,6 +12,8 @@ mod case;
 mod device;
 mod exit;
 mod gate;
+mod kernel;
+mod metric;
 mod night;
 mod rename;
 mod run;
@@ -22,9 +24,11 @@ pub use case::{CaseKey, Platform, Policy, Side, Status, checked_archs, is_arch};
 pub use device::{DeviceState, DeviceStatus, SOFTWARE_ARCH};
 pub use exit::ExitStatus;
 pub use gate::{FailOn, Gate, Mute, Waiver};
+pub use kernel::{KernelRow, KernelState, Resources};
+pub use metric::{Better, Metric, MetricRow};
 pub use night::{Finding, FindingState, Night, NightList, NightState, Schedule};
 pub use rename::{CaseIndex, Rename, Renames};
-pub use run::{ArchStatus, Origin, Problem, ProblemKind, RunId, RunState, RunStatus};
+pub use run::{ArchStatus, Measure, Origin, Problem, ProblemKind, RunId, RunState, RunStatus};
 pub use verdict::{Verdict, VerdictRow};
 
 /// Milliseconds since the Unix epoch, or a length of time in milliseconds.

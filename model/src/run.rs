@@ -38,6 +38,17 @@ pub enum Origin {
     Import = 4,
 }
 
+/// Which cases a run measures.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, Display, EnumString)]
+#[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case", ascii_case_insensitive)]
+pub enum Measure {
+    #[default]
+    All,
+    /// All but those that provably run the same code on the same input on both sides.
+    Changed,
+}
+
 /// In the order in which a run goes through them. An architecture is never `Reporting`.
 #[derive(
     Clone,

@@ -79,9 +79,25 @@ pub struct VerdictRow {
     /// The reason of the waiver that covers this slowdown.
     pub waiver: Option<String>,
     pub muted: bool,
+    /// Whether it got no rounds because both sides run the same code on the same input.
+    pub same_code: bool,
+    /// The gated metric that regressed most, unless the time regressed by more.
+    pub metric: Option<String>,
+    /// How much worse that metric got. See [`Metric::worsening`](crate::Metric::worsening).
+    pub metric_change: Option<f64>,
 }
 
 impl VerdictRow {
+    /// What a waiver is held to: the change of the metric, if one is named, or else of the time.
+    pub fn worsening(&self) -> Option<f64> {
+        self.metric_change.or(self.change)
+    }
+
+    /// Whether head has a time, or is known to need none.
+    pub fn is_checked(&self) -> bool {
+        self.head_ns.is_some() || self.same_code
+    }
+
     /// Whether head is slower than base, broke the case, or skips it though base runs it. That fails
     /// the run unless it is waived or muted.
     pub fn is_worse(&self) -> bool {

@@ -1,6 +1,6 @@
 //! Where messages become the model's types, and back. Nothing else converts between them.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use primfleet_model::{self as model, rule::Tally, tuning};
 
@@ -45,6 +45,7 @@ macro_rules! named {
     )+};
 }
 named!(
+    model::Better,
     model::DeviceState,
     model::FailOn,
     model::FindingState,
@@ -88,6 +89,7 @@ fields! {
     model::Gate = journal::Gate { waivers, mutes, fail_on, required_archs, left_out_archs }
     model::Waiver = v1::Waiver { cases, up_to, reason, by, commits }
     model::Mute = v1::Mute { suite, cases, until_unix_ms, reason, by }
+    model::Metric = journal::Metric { name, better, tolerance }
     model::Rename = journal::Rename { from, to }
     model::Bisection = v1::Bisection {
         bisection, suite, good_commit, bad_commit, commits, budget, runs, notes, exit_status,
@@ -115,16 +117,17 @@ fields! {
 }
 
 impl Wire<v1::Effect> for model::Effect {
-    fn from_wire(v1::Effect { case, arch, model, partition, verdict, change }: v1::Effect) -> Self {
+    fn from_wire(wire: v1::Effect) -> Self {
+        let v1::Effect { case, arch, model, partition, verdict, change, metric } = wire;
         let key = model::CaseKey { case, platform: model::Platform { arch, model, partition } };
-        model::Effect { key, verdict: Wire::from_wire(verdict), change }
+        model::Effect { key, verdict: Wire::from_wire(verdict), change, metric }
     }
 
     fn into_wire(self) -> v1::Effect {
         let model::CaseKey { case, platform: model::Platform { arch, model, partition } } =
             self.key;
-        let (verdict, change) = (self.verdict.into_wire(), self.change);
-        v1::Effect { case, arch, model, partition, verdict, change }
+        let (verdict, change, metric) = (self.verdict.into_wire(), self.change, self.metric);
+        v1::Effect { case, arch, model, partition, verdict, change, metric }
     }
 }
 
@@ -194,6 +197,25 @@ impl v1::CaseResult {
     pub fn tally(&self, counts: bool) -> Tally {
         Tally::of(self.status(), model::rule::invocation_time(&self.samples_ns), counts)
     }
+
+    /// The detail of this name, if the case ended well and the detail is a finite number.
+    pub fn counter(&self, name: &str) -> Option<f64> {
+        let value: f64 = self.details.get(name)?.trim().parse().ok()?;
+        (self.status() == model::Status::Ok && value.is_finite()).then_some(value)
+    }
+}
+
+impl v1::CaseDescription {
+    /// Whether both are known to run the same code on the same input.
+    pub fn is_same_as(&self, other: &Self) -> bool {
+        !self.fingerprint.is_empty() && self.fingerprint == other.fingerprint
+    }
+
+    pub fn has_same_kernels_as(&self, other: &Self) -> bool {
+        let [own, theirs] = [self, other]
+            .map(|it| BTreeSet::from_iter(it.kernels.iter().map(|kernel| &kernel.digest)));
+        own == theirs
+    }
 }
 
 impl journal::Spec {
@@ -203,6 +225,10 @@ impl journal::Spec {
 
     pub fn gate(&self) -> model::Gate {
         Wire::from_wire(self.gate.clone().unwrap_or_default())
+    }
+
+    pub fn metrics(&self) -> Vec<model::Metric> {
+        Wire::from_wire(self.metrics.clone())
     }
 
     /// They were checked when the configuration was read.

@@ -3,12 +3,15 @@
 //! ```text
 //! RUNNER list --json [--grid] ARGS...
 //! RUNNER run --json --protocol 1 --cases FILE [--size BYTES] [--seed N] ARGS...
+//! RUNNER describe --json --protocol 1 --cases FILE [--size BYTES] [--seed N] [--objects DIR] ARGS...
 //! ```
 //!
 //! `list` needs no device and prints one [`ListedCase`](crate::ListedCase) a line. `FILE` holds one
 //! case id a line. `run` takes the cases in that order and prints one
-//! [`CaseResult`](crate::CaseResult) a line as each ends. Everything else reaches a runner through
-//! the environment, which old runners ignore.
+//! [`CaseResult`](crate::CaseResult) a line as each ends. `describe` is asked only of
+//! cases that are listed as `describable`, and prints one
+//! [`CaseDescription`](crate::CaseDescription) a line. Everything else reaches a runner through the
+//! environment, which old runners ignore.
 
 /// The protocol that this release's runner speaks, and the newest that its agent reads.
 pub const PROTOCOL: u32 = 1;

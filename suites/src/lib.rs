@@ -1,5 +1,7 @@
-//! Suites, and each benchmark harness's command line and result format.
+//! Suites, their harnesses and result formats, their artifacts, and the kernels inside those.
 
+pub mod archive;
+pub mod binaries;
 mod cause;
 pub mod config;
 mod csv_table;
@@ -10,6 +12,6 @@ mod text;
 
 pub use cause::{cause_of_death, log_excerpt};
 pub use csv_table::{CsvRow, CsvTable};
-pub use harness::{Binary, Harness, HarnessError, Inputs, Launch, Listing, Probe, Progress};
+pub use harness::{Binary, Describing, Harness, HarnessError, Inputs, Launch, Listing, Probe, Progress};
 pub use results::google_name::without_run_options;
 pub use size::{SizeError, parse_size};

@@ -11,6 +11,7 @@ use std::{
 
 use anyhow::{Context, ensure};
 use primfleet_proto::runner::{CACHE_VARIABLE, STATE_VARIABLE};
+use primfleet_suites::binaries::is_library;
 use serde::{Deserialize, Serialize};
 
 use super::{Cache, Entry, archive};
@@ -126,9 +127,4 @@ impl Artifact {
         command.env("PWD", &root).current_dir(root);
         Ok(command)
     }
-}
-
-fn is_library(path: &Path) -> bool {
-    let name = path.file_name().unwrap_or_default().to_string_lossy();
-    name.ends_with(".so") || name.contains(".so.")
 }

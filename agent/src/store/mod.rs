@@ -8,7 +8,6 @@
 //! scratch/             temporary files, emptied at each start
 //! ```
 
-pub mod archive;
 mod artifacts;
 mod cache;
 mod spool;
@@ -28,6 +27,7 @@ use tempfile::{NamedTempFile, TempDir};
 use walkdir::WalkDir;
 
 pub use artifacts::{Artifact, Artifacts};
+pub use primfleet_suites::archive;
 pub use cache::{Cache, Entry};
 pub use spool::Spool;
 

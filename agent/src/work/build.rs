@@ -16,7 +16,7 @@ use serde::{Deserialize, Serialize};
 use super::{
     Job, WorkError,
     checkout::Checkout,
-    invocation,
+    code, invocation,
     outputs::{self, Outputs},
     time_limit,
 };
@@ -86,13 +86,15 @@ impl Job<'_> {
         warnings.extend(outputs.explain_unmatched(&attempt.tree.root));
         archive::pack(&attempt.tree.root, &outputs.all, &packed)
             .context("cannot pack the artifact")?;
+        let digests = code::digests(&attempt.tree.root, &outputs)?;
         drop(attempt);
 
         // Listing from the unpacked artifact proves that it holds all that its binaries need.
         let hash = archive::hash(&packed)?;
         let artifact = store.artifacts.get(&hash, || Ok::<_, WorkError>(packed.clone()))?;
         let cases = self.list_all(&artifact, &outputs.binaries, build.grid, &mut warnings);
-        let cases = cases.map_err(|error| with_warnings(error, &warnings))?;
+        let mut cases = cases.map_err(|error| with_warnings(error, &warnings))?;
+        cases.iter_mut().for_each(|case| case.code.clone_from(&digests[&case.binary]));
         link.upload(&hash, &packed, self.stop)?;
         let environment = Environment::of_agent().digests();
         Ok(Built { artifact: hash, cases, environment, warnings, builder: String::new() })

@@ -2,6 +2,8 @@
 
 mod build;
 mod checkout;
+mod code;
+mod describe;
 mod hang;
 mod invocation;
 mod listing;
@@ -169,6 +171,7 @@ impl Node {
             Outcome::Built(built) => tracing::info!(artifact = built.artifact, "built"),
             Outcome::BuildFailed(failure) => tracing::info!("not built: {}", failure.reason),
             Outcome::Measured(_) => tracing::debug!("measured"),
+            Outcome::Described(_) => tracing::debug!("described"),
             Outcome::NodeFault(fault) => tracing::error!("{}", fault.reason),
             Outcome::HandedBack(_) => tracing::info!("handing the work back"),
         }
@@ -206,6 +209,10 @@ impl Node {
             Work::Shard(shard) => {
                 let _no_build = self.quiet.read().unwrap_or_else(PoisonError::into_inner);
                 job.measure(shard).map(Outcome::Measured)
+            }
+            Work::Describe(cases) => {
+                let _no_build = self.quiet.read().unwrap_or_else(PoisonError::into_inner);
+                job.describe(cases).map(Outcome::Described)
             }
         }
     }

@@ -19,6 +19,8 @@ const ENTRIES_NAMED: usize = 8;
 pub struct Outputs {
     /// Executable files only: a glob such as `benchmark_*` often matches sources and logs too.
     pub binaries: BTreeSet<PathBuf>,
+    /// What `files` matches.
+    pub files: BTreeSet<PathBuf>,
     /// The binaries and the files.
     pub all: BTreeSet<PathBuf>,
     /// The globs that match nothing, each with the key that holds it.
@@ -62,8 +64,9 @@ impl Outputs {
         }
         all.retain(|path| !path.starts_with(".git"));
         binaries.retain(|path| !path.starts_with(".git"));
+        let files = all.clone();
         all.extend(binaries.iter().cloned());
-        Ok(Outputs { binaries, all, unmatched })
+        Ok(Outputs { binaries, files, all, unmatched })
     }
 
     /// A message for each glob that matches nothing.

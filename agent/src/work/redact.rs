@@ -16,6 +16,7 @@ pub fn redact(outcome: &mut Outcome, token: &str) {
             }
         }
         Outcome::Built(built) => texts.extend(&mut built.warnings),
+        Outcome::Described(described) => texts.push(&mut described.problem),
         Outcome::HandedBack(_) => {}
     }
     for text in texts {

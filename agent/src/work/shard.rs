@@ -52,7 +52,7 @@ impl Job<'_> {
         }
     }
 
-    fn artifact(&self, hash: &str) -> Result<Artifact, WorkError> {
+    pub(super) fn artifact(&self, hash: &str) -> Result<Artifact, WorkError> {
         let scratch = self.node.store.scratch()?;
         self.node.store.artifacts.get(hash, || {
             let packed = scratch.path().join("artifact");

@@ -148,7 +148,7 @@ fn compiler_flags_are_part_of_the_toolchain_and_the_environment_is_recorded() {
     agent.env("CXXFLAGS", "-O1").env("SLURM_NODEID", "3");
     rig.spawn(agent);
     let built = rig.build(&[("cases", "a true\n")]);
-    assert_eq!(Vec::from_iter(built.environment.keys()), ["CXXFLAGS", "PATH", "RIG"]);
+    assert_eq!(Vec::from_iter(built.environment.keys()), ["CXXFLAGS", "RIG"]);
     assert_eq!(rig.fleet.state().registrations[0].toolchain, "one; CXXFLAGS=-O1");
 }
 

@@ -1,5 +1,7 @@
 //! From a run's measurements to its verdicts: the rule, its reasons in words, and then the gate.
 
+mod geomeans;
+mod metrics;
 mod pairing;
 mod reason;
 mod remarks;
@@ -8,8 +10,8 @@ mod run_notes;
 use std::collections::{BTreeMap, HashSet};
 
 use primfleet_model::{
-    FailOn, ProblemKind, Side, Status,
-    rule::{self, Basis, CaseRounds, Health, Pair, Round, Timing, TimingMethods, fixed},
+    FailOn, MetricRow, Side, Status,
+    rule::{self, Basis, CaseRounds, CounterRounds, Health, Pair, Round, Timing, TimingMethods, fixed},
     stats::median,
 };
 
@@ -18,18 +20,25 @@ use crate::{
     model::{Measurement, Pairing, PlannedCase, RunData, RunInfo},
 };
 
-/// Returns a row for each case, and adds what they show of the whole run to `data`.
-pub(crate) fn judge(data: &mut RunData) -> Vec<VerdictRow> {
-    let mut rows = verdicts(data);
+/// Returns a row for each case and for each of its metrics, and adds what they show of the whole run
+/// to `data`.
+pub(crate) fn judge(data: &mut RunData) -> (Vec<VerdictRow>, Vec<MetricRow>) {
+    let rounds = pairing::rounds(data);
+    let Judged { mut rows, metrics, compared } = verdicts(data, &rounds);
+    data.info.geomeans = geomeans::of(data, &rows, &rounds, &compared);
+    let (unchecked, unchecked_notes): (Vec<_>, Vec<_>) =
+        metrics::unchecked(data, &metrics, &compared).into_iter().unzip();
+    data.info.unchecked_metrics = unchecked;
     let mut gate = data.info.gate.clone();
     // A run that was cut short leaves cases in doubt through no fault of the commit.
-    if data.info.problems.iter().any(|problem| problem.kind == ProblemKind::Incomplete) {
+    if data.info.is_cut_short() {
         gate.fail_on.retain(|&verdict| verdict != FailOn::Inconclusive);
     }
     let unmatched_waivers = gate.apply(data.cases.iter().map(PlannedCase::ids).zip(&mut rows));
 
     let mut notes = run_notes::likely_renames(data);
     notes.extend(run_notes::library_change(data));
+    notes.extend(unchecked_notes);
     if !rows.is_empty() {
         notes.extend(unmatched_waivers);
     }
@@ -39,24 +48,53 @@ pub(crate) fn judge(data: &mut RunData) -> Vec<VerdictRow> {
 
     let failing = rows.iter().filter(|row| row.fails_run).map(|row| &*data.cases[row.case].case);
     data.logs.keep_most_urgent(&failing.collect::<HashSet<_>>());
-    rows
+    (rows, metrics)
 }
 
-fn verdicts(data: &RunData) -> Vec<VerdictRow> {
-    let (by_case, rounds) = (data.measurements_by_case(), pairing::rounds(data));
+#[derive(Default)]
+struct Judged {
+    rows: Vec<VerdictRow>,
+    metrics: Vec<MetricRow>,
+    /// The indices of the cases whose times were compared.
+    compared: Vec<usize>,
+}
+
+/// What the rule makes of a case, whether or not it chose the rounds.
+struct Assessed {
+    health: Health,
+    timing: Option<Timing>,
+    /// For each metric of the run.
+    counters: Vec<Option<Verdict>>,
+}
+
+fn verdicts(data: &RunData, rounds: &[Vec<Round>]) -> Judged {
+    let by_case = data.measurements_by_case();
+    let counters = by_case.iter().map(|own| metrics::counter_rounds(&data.info.metrics, own));
+    let counters: Vec<Vec<CounterRounds>> = counters.collect();
     let mut by_platform: BTreeMap<usize, Vec<Case>> = BTreeMap::new();
-    for (index, (measurements, rounds)) in by_case.iter().zip(&rounds).enumerate() {
-        let case = Case::new(index, &data.cases[index], measurements, rounds);
-        by_platform.entry(case.planned.platform).or_default().push(case);
+    for (index, planned) in data.cases.iter().enumerate() {
+        let case = Case::new(index, planned, &by_case[index], &rounds[index], &counters[index]);
+        by_platform.entry(planned.platform).or_default().push(case);
     }
-    let mut rows = Vec::with_capacity(data.cases.len());
+    let (mut judged, mut resources) = (Judged::default(), metrics::KernelMetrics::new(data));
     for (platform, cases) in by_platform {
         let assessed = assess(&cases, data.info.pairing, share(&data.info, platform));
-        let each = cases.iter().zip(assessed);
-        rows.extend(each.map(|(case, (health, timing))| case.row(health, timing, &data.info)));
+        for (case, Assessed { health, timing, counters }) in cases.iter().zip(assessed) {
+            let mut row = case.row(health, timing, &data.info);
+            if health == Health::Works {
+                let own = metrics::of_case(case, &counters, &mut resources);
+                metrics::apply(&data.info.metrics, &own, &mut row);
+                judged.metrics.extend(own);
+            }
+            if timing.is_some() && row.change.is_some() {
+                judged.compared.push(case.index);
+            }
+            judged.rows.push(row);
+        }
     }
-    rows.sort_by_key(|row| row.case);
-    rows
+    judged.rows.sort_by_key(|row| row.case);
+    judged.metrics.sort_by_key(|row| row.case);
+    judged
 }
 
 /// A platform that was given no share of the false-alarm budget has an equal one.
@@ -65,31 +103,36 @@ fn share(info: &RunInfo, platform: usize) -> f64 {
     given.unwrap_or(1.0 / info.platforms.len().max(1) as f64)
 }
 
-fn assess(cases: &[Case], pairing: Pairing, share: f64) -> Vec<(Health, Option<Timing>)> {
+fn assess(cases: &[Case], pairing: Pairing, share: f64) -> Vec<Assessed> {
     let rounds: Vec<CaseRounds> = cases.iter().map(|case| case.rounds).collect();
     if pairing == Pairing::Adaptive {
         let assessments = rule::assess(&rounds, share).into_iter();
-        return assessments.map(|each| (each.health, each.timing)).collect();
+        return assessments.map(|rule::Assessment { health, timing, counters, .. }| Assessed { health, timing, counters }).collect();
     }
     let healths = rule::health_of_fixed(&rounds, share);
     let is_timed = |case: &Case, health: Health| {
         health == Health::Works && case.rounds.comparable && reason::no_times(case).is_none()
     };
-    let timed =
-        cases.iter().zip(&healths).filter(|(case, health)| is_timed(case, **health)).count();
-    let compare = |case: &Case| {
+    let timed = cases.iter().zip(&healths).filter(|(case, health)| is_timed(case, **health));
+    let tests: usize = timed.map(|(case, _)| 1 + case.rounds.counters.len()).sum();
+    let level = rule::FALSE_ALARMS * share / tests as f64;
+    let assessed = |(case, health): (&Case, Health)| {
+        if !is_timed(case, health) {
+            return Assessed { health, timing: None, counters: Vec::new() };
+        }
         let spreads = case.counted().filter_map(|m| rule::invocation_spread(&m.result.samples_ns));
-        let level = rule::FALSE_ALARMS * share / timed as f64;
         let test = fixed::Test { policy: case.planned.policy, level, spread: median(spreads) };
         // The two sides' files may hold a case in no common round.
-        if pairing == Pairing::Files && !case.pairs.is_empty() {
-            test.paired(&case.pairs)
-        } else {
-            test.unpaired(&case.base.times, &case.head.times)
-        }
+        let is_paired = pairing == Pairing::Files && !case.pairs.is_empty();
+        let timing = match is_paired {
+            true => test.paired(&case.pairs),
+            false => test.unpaired(&case.base.times, &case.head.times),
+        };
+        let counters = case.rounds.counters.iter();
+        let counters = counters.map(|it| metrics::compare_fixed(case, it.metric, &test, is_paired));
+        Assessed { health, timing: Some(timing), counters: counters.collect() }
     };
-    let each = cases.iter().zip(healths);
-    each.map(|(case, health)| (health, is_timed(case, health).then(|| compare(case)))).collect()
+    cases.iter().zip(healths).map(assessed).collect()
 }
 
 /// One case's measurements, by side and by round.
@@ -139,6 +182,7 @@ impl<'a> Case<'a> {
         planned: &'a PlannedCase,
         measurements: &[&'a Measurement],
         rounds: &'a [Round],
+        counters: &'a [CounterRounds<'a>],
     ) -> Case<'a> {
         let [base, head] = Side::BOTH.map(|side| SideResults {
             all: measurements.iter().copied().filter(|each| each.side == side).collect(),
@@ -149,8 +193,9 @@ impl<'a> Case<'a> {
         for each in base.counted().chain(head.counted()) {
             methods.add(each.result.status(), &each.result.method, each.result.size);
         }
-        let PlannedCase { policy, in_base, in_head, .. } = *planned;
-        let rounds = CaseRounds { policy, in_base, in_head, comparable: methods.agree(), rounds };
+        let PlannedCase { policy, in_base, in_head, same_code, .. } = *planned;
+        let comparable = methods.agree() && !same_code;
+        let rounds = CaseRounds { policy, in_base, in_head, comparable, rounds, counters };
         Case { index, planned, pairs: rounds.pairs(), rounds, base, head }
     }
 
@@ -172,13 +217,14 @@ impl<'a> Case<'a> {
             broken_in_base: self.base.failures > 0 && base_ns.is_none() && health != Health::Broke,
             base_failures: self.base.failures,
             head_failures: self.head.failures,
+            same_code: self.planned.same_code,
             ..VerdictRow::default()
         };
         if let Some(timing) = timing
             && base_ns.is_some()
             && head_ns.is_some()
         {
-            self.apply(timing, info.pairing, &mut row);
+            self.apply(timing, info, &mut row);
         }
         for remark in remarks::of(self, &row, info.pairing) {
             row.reason += &format!("; {remark}");
@@ -197,9 +243,9 @@ impl<'a> Case<'a> {
         }
     }
 
-    fn apply(&self, timing: Timing, pairing: Pairing, row: &mut VerdictRow) {
+    fn apply(&self, timing: Timing, info: &RunInfo, row: &mut VerdictRow) {
         row.verdict = timing.verdict;
-        row.reason = reason::timed(&timing, self, pairing, row.rounds);
+        row.reason = reason::timed(&timing, self, info, row.rounds);
         row.change = timing.change;
         (row.change_low, row.change_high) = timing.interval.unzip();
         // The sign-flip test holds on a disturbed device. The other tests do not.

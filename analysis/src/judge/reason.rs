@@ -5,13 +5,13 @@ use std::collections::BTreeSet;
 use primfleet_model::{
     Status,
     format::{count, percent, shortened, threshold},
-    rule::{Basis, Health, Timing, fixed},
+    rule::{Basis, Health, LAST_OPTIONAL_LOOK, Timing, fixed},
 };
 
 use super::{Case, SideResults};
 use crate::{
     Verdict,
-    model::{Measurement, Pairing, RunInfo},
+    model::{Measurement, Pairing, Policy, RunInfo},
 };
 
 /// A message's full text is in the results.
@@ -44,6 +44,9 @@ pub(super) fn of_health(case: &Case, health: Health, info: &RunInfo) -> (Verdict
             let seen = head.failure().or(head.first_with(Status::Unsupported));
             let context = " (the run ended before that was confirmed)";
             (Verdict::Inconclusive, told(seen, context))
+        }
+        Health::Works if case.planned.same_code => {
+            (Verdict::Unchanged, "not measured: both sides run the same code on the same input".into())
         }
         Health::Works => (
             Verdict::Inconclusive,
@@ -108,8 +111,8 @@ fn difference(case: &Case, value: impl Fn(&Measurement) -> Option<String>) -> Op
         .then(|| format!("{} at base, {} at head", list(&base), list(&head)))
 }
 
-pub(super) fn timed(timing: &Timing, case: &Case, pairing: Pairing, rounds: u32) -> String {
-    let policy = case.planned.policy;
+pub(super) fn timed(timing: &Timing, case: &Case, info: &RunInfo, rounds: u32) -> String {
+    let (policy, pairing) = (case.planned.policy, info.pairing);
     let paired =
         pairing == Pairing::Adaptive || pairing == Pairing::Files && !case.pairs.is_empty();
     let evidence = match pairing {
@@ -150,7 +153,7 @@ pub(super) fn timed(timing: &Timing, case: &Case, pairing: Pairing, rounds: u32)
             } else {
                 format!("anything from {} to {} fits {evidence}", percent(low), percent(high))
             };
-            format!("{doubt}: {}", advice(timing, pairing, paired, low.abs().max(high)))
+            format!("{doubt}: {}", advice(timing, info, policy, paired, low.abs().max(high)))
         }
     };
     if timing.basis == Basis::Allowance {
@@ -172,19 +175,23 @@ pub(super) fn timed(timing: &Timing, case: &Case, pairing: Pairing, rounds: u32)
     reason
 }
 
-fn advice(timing: &Timing, pairing: Pairing, paired: bool, reach: f64) -> String {
+fn advice(timing: &Timing, info: &RunInfo, policy: Policy, paired: bool, reach: f64) -> String {
+    let more = |rounds: u32| match policy.max_rounds {
+        None if rounds <= LAST_OPTIONAL_LOOK => format!("a --budget for about {rounds} rounds"),
+        _ => format!("max_rounds of about {rounds}"),
+    };
     let coarser = format!("a resolution of {}", threshold((reach * 100.0).floor() / 100.0 + 0.01));
-    match (pairing, timing.rounds_to_settle) {
+    match (info.pairing, timing.rounds_to_settle) {
         _ if !paired => "submit the two commits as one run to settle it".into(),
-        _ if !timing.finished => "the run ended first, so run it again".into(),
+        _ if !timing.finished && info.is_cut_short() => "the run ended first, so run it again".into(),
         _ if timing.basis == Basis::Allowance => {
             "give five or more files a side to settle it".into()
         }
         (Pairing::Files, Some(rounds)) => format!("about {rounds} files a side would settle it"),
         (_, Some(rounds)) if timing.suspect => {
-            format!("a run of this case alone, or max_rounds of about {rounds}, would settle it")
+            format!("a run of this case alone, or {}, would settle it", more(rounds))
         }
-        (_, Some(rounds)) => format!("max_rounds of about {rounds}, or {coarser}, would settle it"),
+        (_, Some(rounds)) => format!("{}, or {coarser}, would settle it", more(rounds)),
         (_, None) => format!("steadier timing, or {coarser}, would settle it"),
     }
 }

@@ -99,7 +99,7 @@ pub(super) fn unmeasured_archs(data: &RunData, rows: &[VerdictRow]) -> Vec<Probl
         let mut own =
             rows.iter().filter(|row| data.platform_of(row.case).arch == **arch).peekable();
         own.peek().is_some()
-            && own.all(|row| row.head_ns.is_none())
+            && own.all(|row| !row.is_checked())
             && data.info.problems.iter().all(|problem| problem.arch != **arch)
     };
     let message = "the suite needs this architecture, and no case has a time on it at head";

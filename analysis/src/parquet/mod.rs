@@ -1,5 +1,7 @@
-//! A run as three parquet files. `docs/parquet.md` describes their columns.
+//! A run as five parquet files. `docs/parquet.md` describes their columns.
 
+pub(crate) mod kernels;
+mod metrics;
 mod read;
 mod write;
 

@@ -9,10 +9,10 @@ use std::{
 use polars::prelude::{DataFrame, PolarsError, PolarsResult, SerReader};
 use primfleet_proto::{CaseResult, Sensors, Side, Status};
 
-use super::{GROUP_RESULTS, RUN_KEY};
+use super::{GROUP_RESULTS, RUN_KEY, kernels, metrics};
 use crate::{
     Analysis, Error, FailureLogs, Verdict, VerdictRow,
-    files::{RESULTS, SAMPLES, VERDICTS},
+    files::{KERNELS, METRICS, RESULTS, SAMPLES, VERDICTS},
     frame::columns,
     model::{InvocationInfo, Measurement, PlannedCase, Policy, RunData, RunInfo},
 };
@@ -29,7 +29,7 @@ impl Analysis {
         read(dir, false)
     }
 
-    /// Reads the verdicts and the logs of failures, and no measurement.
+    /// Reads the verdicts, the kernels and the logs of failures, and no measurement or metric.
     pub fn read_verdicts(dir: &Path) -> Result<Analysis, Error> {
         without_measurements(dir, &Stored::open(dir.join(VERDICTS), None, None)?)
     }
@@ -40,31 +40,27 @@ fn without_measurements(dir: &Path, verdict_file: &Stored) -> Result<Analysis, E
         Error::parquet(&verdict_file.path)(damaged(format!("{RUN_KEY}: {cause}")))
     })?;
     let cases = verdict_file.parse(|frame| cases(frame, info.platforms.len()))?;
-    let data = RunData { info, cases, measurements: Vec::new(), logs: FailureLogs::read(dir)? };
-    Ok(Analysis { data, verdicts: verdict_file.parse(verdicts)? })
+    let kernels = verdict_file.parse_neighbour(KERNELS, kernels::rows)?;
+    let logs = FailureLogs::read(dir)?;
+    let data = RunData { info, cases, measurements: Vec::new(), logs, kernels };
+    Ok(Analysis { data, verdicts: verdict_file.parse(verdicts)?, metrics: Vec::new() })
 }
 
 fn read(dir: &Path, with_samples: bool) -> Result<Analysis, Error> {
     let verdict_file = Stored::open(dir.join(VERDICTS), None, None)?;
     let mut analysis = without_measurements(dir, &verdict_file)?;
-    let open_beside = |name, columns, slice| {
-        let file = Stored::open(dir.join(name), columns, slice)?;
-        if file.run != verdict_file.run {
-            let (file, verdicts) = (file.path.display(), verdict_file.path.display());
-            return Err(Error::Input(format!("{file} and {verdicts} are of different runs")));
-        }
-        Ok(file)
-    };
+    let cases = analysis.data.cases.len();
+    analysis.metrics = verdict_file.parse_neighbour(METRICS, |frame| metrics::rows(frame, cases))?;
     let (mut measurements, mut seen) = (Vec::new(), HashMap::new());
     loop {
-        let group = open_beside(RESULTS, None, Some((measurements.len(), GROUP_RESULTS)))?;
+        let group = verdict_file.neighbour(RESULTS, None, Some((measurements.len(), GROUP_RESULTS)))?;
         measurements.extend(group.parse(|frame| results(frame, &analysis.data.cases, &mut seen))?);
         if measurements.len() >= group.rows || group.frame.height() == 0 {
             break;
         }
     }
     if with_samples {
-        open_beside(SAMPLES, Some(&["result_row", "time_ns"]), None)?
+        verdict_file.neighbour(SAMPLES, Some(&["result_row", "time_ns"]), None)?
             .parse(|frame| fill_samples(frame, &mut measurements))?;
     }
     if verdict_file.frame.column("head_failures").is_err() {
@@ -106,12 +102,30 @@ impl Stored {
         Ok(Stored { path, run, rows, frame })
     }
 
+    /// Another file of the same run.
+    fn neighbour(&self, name: &str, columns: Option<&[&str]>, slice: Option<(usize, usize)>) -> Result<Stored, Error> {
+        let file = Stored::open(self.path.with_file_name(name), columns, slice)?;
+        if file.run != self.run {
+            let (file, own) = (file.path.display(), self.path.display());
+            return Err(Error::Input(format!("{file} and {own} are of different runs")));
+        }
+        Ok(file)
+    }
+
+    /// For a file that a run may lack.
+    fn parse_neighbour<T>(&self, name: &str, parse: impl FnOnce(&DataFrame) -> PolarsResult<Vec<T>>) -> Result<Vec<T>, Error> {
+        if !self.path.with_file_name(name).exists() {
+            return Ok(Vec::new());
+        }
+        self.neighbour(name, None, None)?.parse(parse)
+    }
+
     fn parse<T>(&self, parse: impl FnOnce(&DataFrame) -> PolarsResult<T>) -> Result<T, Error> {
         parse(&self.frame).map_err(Error::parquet(&self.path))
     }
 }
 
-fn damaged(message: String) -> PolarsError {
+pub(super) fn damaged(message: String) -> PolarsError {
     PolarsError::ComputeError(message.into())
 }
 
@@ -122,7 +136,7 @@ macro_rules! added_columns {
     )+)+};
 }
 
-fn text(value: Option<&str>) -> String {
+pub(super) fn text(value: Option<&str>) -> String {
     value.unwrap_or_default().into()
 }
 
@@ -131,7 +145,7 @@ fn map(json: Option<&str>) -> PolarsResult<BTreeMap<String, String>> {
         .map_err(|cause| damaged(format!("a JSON column: {cause}")))
 }
 
-fn index(name: &str, value: Option<u32>, count: usize) -> PolarsResult<usize> {
+pub(super) fn index(name: &str, value: Option<u32>, count: usize) -> PolarsResult<usize> {
     let index = value.map(|value| value as usize).filter(|&index| index < count);
     index.ok_or_else(|| damaged(format!("a `{name}` refers to nothing")))
 }
@@ -143,7 +157,7 @@ fn cases(frame: &DataFrame, platforms: usize) -> PolarsResult<Vec<PlannedCase>> 
         f64: resolution, smallest_effect;
         bool: in_base, in_head;
     }
-    added_columns! { frame; str: renamed_from; }
+    added_columns! { frame; str: renamed_from, binary; u32: kernel_set; bool: same_code; }
     let planned = |row| {
         Ok(PlannedCase {
             case: text(case.get(row)),
@@ -157,6 +171,9 @@ fn cases(frame: &DataFrame, platforms: usize) -> PolarsResult<Vec<PlannedCase>> 
                 max_rounds: max_rounds.get(row),
             },
             renamed_from: renamed_from.and_then(|column| column.get(row)).map(String::from),
+            binary: text(binary.and_then(|column| column.get(row))),
+            same_code: same_code.and_then(|column| column.get(row)).unwrap_or_default(),
+            kernel_set: kernel_set.and_then(|column| column.get(row)),
         })
     };
     (0..frame.height()).map(planned).collect()
@@ -170,9 +187,10 @@ fn verdicts(frame: &DataFrame) -> PolarsResult<Vec<VerdictRow>> {
         bool: broken_in_base;
     }
     added_columns! { frame;
-        str: waiver;
+        str: waiver, metric;
+        f64: metric_change;
         u32: base_failures, head_failures;
-        bool: fails_run, muted;
+        bool: fails_run, muted, same_code;
     }
     let stored = |row| {
         let name = verdict.get(row).unwrap_or_default();
@@ -193,6 +211,9 @@ fn verdicts(frame: &DataFrame) -> PolarsResult<Vec<VerdictRow>> {
             head_failures: head_failures.and_then(|column| column.get(row)).unwrap_or_default(),
             waiver: waiver.and_then(|column| column.get(row)).map(String::from),
             muted: muted.and_then(|column| column.get(row)).unwrap_or_default(),
+            same_code: same_code.and_then(|column| column.get(row)).unwrap_or_default(),
+            metric: metric.and_then(|column| column.get(row)).map(String::from),
+            metric_change: metric_change.and_then(|column| column.get(row)),
         };
         stored.fails_run =
             fails_run.and_then(|column| column.get(row)).unwrap_or(stored.is_worse());

@@ -13,10 +13,10 @@ use polars::prelude::{Column, DataFrame, IdxCa, IdxSize, PolarsResult, Statistic
 use primfleet_model::Side;
 use serde_json::json;
 
-use super::{GROUP_RESULTS, RUN_KEY, Writer, draft};
+use super::{GROUP_RESULTS, RUN_KEY, Writer, draft, kernels, metrics};
 use crate::{
     Analysis, Error,
-    files::{Draft, RESULTS, SAMPLES, VERDICTS},
+    files::{Draft, KERNELS, METRICS, RESULTS, SAMPLES, VERDICTS},
     frame::column,
     model::{InvocationInfo, Measurement, RunData},
 };
@@ -44,8 +44,8 @@ const GROUP_SAMPLES: usize = 1 << 18;
 const PARAMETER_COLUMNS: usize = 200;
 
 impl Analysis {
-    /// Writes `samples.parquet`, `results.parquet` and `verdicts.parquet`, making `dir` if need be.
-    /// None is replaced until all three are on disk. The logs of failures go beside them.
+    /// Writes the parquet files, making `dir` if need be. None is replaced until all are on disk.
+    /// The logs of failures go beside them.
     pub fn write_parquet(&self, dir: &Path) -> Result<(), Error> {
         let data = &self.data;
         let run = json!(data.info).to_string();
@@ -55,6 +55,8 @@ impl Analysis {
         let files = [
             draft(&dir.join(SAMPLES), &metadata, |writer| write_samples(data, &cases, writer))?,
             draft(&dir.join(RESULTS), &metadata, |writer| write_results(data, &cases, writer))?,
+            draft(&dir.join(KERNELS), &metadata, |writer| writer.finish(&mut kernels::frame(&data.kernels)?))?,
+            draft(&dir.join(METRICS), &metadata, |writer| writer.finish(&mut metrics::frame(&self.metrics, &cases)?))?,
             draft(&dir.join(VERDICTS), &metadata, |writer| writer.finish(&mut verdicts))?,
         ];
         files.into_iter().try_for_each(Draft::publish)?;
@@ -88,6 +90,11 @@ impl Analysis {
             column("waiver", rows, |row| row.waiver.as_deref()),
             column("muted", rows, |row| row.muted),
             column("renamed_from", planned, |case| case.renamed_from.as_deref()),
+            column("same_code", rows, |row| row.same_code),
+            column("binary", planned, |case| case.binary.as_str()),
+            column("kernel_set", planned, |case| case.kernel_set),
+            column("metric", rows, |row| row.metric.as_deref()),
+            column("metric_change", rows, |row| row.metric_change),
         ])
     }
 }

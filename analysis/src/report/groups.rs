@@ -100,7 +100,7 @@ pub fn of(rows: &[Row], families: &BTreeMap<&str, Vec<usize>>, platforms: &[Stri
 }
 
 fn magnitude(row: &Row) -> f64 {
-    row.verdict.change.map_or(1.0, |change| change.ln_1p().abs())
+    row.verdict.worsening().map_or(1.0, |change| change.ln_1p().abs())
 }
 
 impl Search<'_> {
@@ -225,9 +225,15 @@ impl Search<'_> {
         parts.push(self.scope(&rows, &ids));
 
         let mut extent = vec![format::count(rows.len(), "case")];
-        extent.extend(format::change_range(
-            rows.iter().filter_map(|&row| self.rows[row].verdict.change),
-        ));
+        let verdicts = || rows.iter().map(|&row| self.rows[row].verdict);
+        let metrics = Vec::from_iter(BTreeSet::from_iter(verdicts().flat_map(|it| &it.metric)));
+        let times = format::change_range(verdicts().filter_map(|it| it.change));
+        if metrics.is_empty() {
+            extent.extend(times);
+        } else {
+            extent.push(format!("worse in {}", format::list(&metrics, "and")));
+            extent.extend(times.map(|times| format!("time {times}")));
+        }
         let rerouted = rows.iter().filter(|&&row| self.rows[row].changed_path()).count();
         extent.extend(
             (rerouted > 0).then(|| format!("{rerouted} on another code path than at base")),

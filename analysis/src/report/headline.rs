@@ -77,7 +77,7 @@ fn failed(view: &View) -> String {
 fn passed(view: &View) -> (Answer, String) {
     let with = |verdict: Verdict| view.count(|row| row.verdict == verdict);
     let removed = cases(view, "removed", |row| row.verdict == Verdict::Removed);
-    if view.count(|row| row.head_ns.is_some() && row.base_ns.is_some()) == 0 {
+    if view.count(|row| row.same_code || (row.head_ns.is_some() && row.base_ns.is_some())) == 0 {
         let answer = if removed.is_some() { Answer::Unknown } else { Answer::Info };
         return (answer, "Measured, but no case on both sides: nothing to compare".to_owned());
     }
@@ -121,6 +121,10 @@ fn unchecked(view: &View) -> Vec<String> {
     if view.info.platforms.iter().any(|info| info.fallback_base.is_some()) {
         gaps.push("an ancestor stood in for a base that does not build".to_owned());
     }
+    gaps.extend(match view.info.unchecked_metrics.len() {
+        0 => None,
+        metrics => Some(format!("{} went unchecked", count(metrics, "metric"))),
+    });
     let left_out = &view.info.gate.left_out_archs;
     if !left_out.is_empty() && !view.merged {
         gaps.push(format!("the run left out {}", list(left_out, "and")));
@@ -169,7 +173,15 @@ fn caveats(view: &View) -> Vec<String> {
         !info.head_artifact.is_empty() && info.head_artifact == info.base_artifact
     });
     let identical: Vec<&String> = identical.map(|(_, label)| label).collect();
-    if !identical.is_empty() {
+    let skipped = view.count(|row| row.same_code);
+    if skipped > 0 {
+        caveats.push(format!(
+            "Skipped {} of {}: both sides run the same code on the same input.",
+            number(skipped),
+            count(view.rows.len(), "case")
+        ));
+    }
+    if !identical.is_empty() && skipped < view.rows.len() {
         let on = list(&identical, "and");
         caveats.push(format!("Base and head built to the same artifact for {on}: any change there is the fleet's noise."));
     }

@@ -1,10 +1,14 @@
 //! `summary.md`. Every part is capped, which keeps the whole under GitHub's 65,536 characters.
 
-use primfleet_model::format::{self, count, number, short_commit, shortened, tail};
+use primfleet_model::{
+    KernelRow,
+    format::{self, count, number, short_commit, shortened, tail},
+};
 
 use super::{
     groups::{Bearing, Group},
     headline::{Answer, Headline},
+    kernels::Changes,
     reproduce,
     view::View,
 };
@@ -14,6 +18,8 @@ const LISTED: usize = 10;
 const EXAMPLES: usize = 3;
 /// Problems and reasons for not running.
 const REMARKS: usize = 5;
+/// Of two binaries that are inspected.
+const KERNELS: usize = 30;
 const TEXT_CHARS: usize = 400;
 const COMMAND_CHARS: usize = 700;
 const LOG_CHARS: usize = 1200;
@@ -50,7 +56,13 @@ pub fn render(view: &View) -> String {
     let (good, bad): (Vec<&Group>, Vec<&Group>) =
         view.groups.iter().partition(|group| group.bearing == Bearing::Better);
     let line = |group: &&Group| {
-        format!("- **{}** {}: {}", group.label(), text(&group.title), group.extent)
+        let mut lines = vec![format!("- **{}** {}: {}", group.label(), text(&group.title), text(&group.extent))];
+        if let Some(Changes { title, kernels }) = Changes::of(view, group) {
+            lines.push(format!("  - {}", text(&title)));
+            let each = capped(&kernels, EXAMPLES, |kernel| kernel_line(kernel));
+            lines.extend(each.iter().map(|line| format!("    {line}")));
+        }
+        lines.join("\n")
     };
     blocks.extend(section("What to look at", capped(&bad, GROUPS, line)));
     if !bad.is_empty() {
@@ -80,6 +92,8 @@ pub fn render(view: &View) -> String {
         format!("- **{}** {cases} on {on}: {}", omission.verdict.name(), text(omission.reason))
     });
     blocks.extend(section("What did not run", omissions));
+    let geomeans = capped(&view.geomeans(), LISTED, |(label, figures)| format!("- {}: {figures}", text(label)));
+    blocks.extend(section("Geometric mean", geomeans));
     blocks.extend(builders(view));
 
     let mut summary = String::new();
@@ -89,6 +103,18 @@ pub fn render(view: &View) -> String {
         }
     }
     summary + "Every case, its rounds and the architectures side by side are in `report.html`.\n"
+}
+
+/// The summary of two binaries that are inspected.
+pub fn of_kernels(title: &str, notes: &[String], differing: &[&KernelRow]) -> String {
+    let mut blocks = vec![format!("## {title}")];
+    blocks.extend(capped(notes, REMARKS, |note| format!("> {}", text(note))));
+    blocks.push(capped(differing, KERNELS, |kernel| kernel_line(kernel)).join("\n"));
+    blocks.join("\n\n") + "\n"
+}
+
+fn kernel_line(kernel: &KernelRow) -> String {
+    format!("- {} on {}: {}", code(&kernel.short_name), text(&kernel.arch), text(&kernel.change_text()))
 }
 
 fn subject(view: &View) -> String {
@@ -120,7 +146,8 @@ fn builders(view: &View) -> Option<String> {
 fn examples(view: &View, group: &Group) -> String {
     let rows = capped(&group.rows, EXAMPLES, |&row| {
         let row = &view.rows[row];
-        let what = row.change_text().unwrap_or_else(|| text(&row.verdict.reason));
+        let reason = text(&row.verdict.reason);
+        let what = row.change_text().map_or(reason.clone(), |change| format!("{change}: {reason}"));
         format!("- {} on {}: {what}", code(row.id()), text(&view.platforms[row.case.platform]))
     });
     let choices = [&group.rows[..], &group.rows[..1]].into_iter();

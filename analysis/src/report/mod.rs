@@ -4,7 +4,9 @@ mod architectures;
 mod groups;
 mod headline;
 mod html;
+mod inspection;
 mod junit;
+mod kernels;
 mod markdown;
 mod reproduce;
 mod terminal;
@@ -14,6 +16,7 @@ mod view;
 use std::{fs, path::Path};
 
 use crate::{Analysis, Error, files};
+pub use inspection::Inspection;
 use view::View;
 
 /// What was learnt of a run after it ended, such as its culprits, in plain text.

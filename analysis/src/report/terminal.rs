@@ -8,6 +8,7 @@ use primfleet_model::{
 use super::{
     groups::{Bearing, Group},
     headline::Headline,
+    kernels::{self, Changes},
     view::{Listing, Row, View},
 };
 use crate::{Analysis, Verdict, VerdictRow};
@@ -19,6 +20,8 @@ const LISTED_CASES: usize = 10;
 /// Of the groups that broke and fail the run, this many get the end of a log.
 const LOGS: usize = 3;
 const OMISSIONS: usize = 5;
+const GROUP_KERNELS: usize = 3;
+const GEOMEANS: usize = 10;
 
 impl Analysis {
     /// Ends with a newline.
@@ -36,6 +39,7 @@ impl Analysis {
         blocks.push(Vec::from_iter(more(view.groups.len(), GROUPS, "group")));
         blocks.extend(view.listings().iter().map(|listing| listing_lines(&view, listing)));
         blocks.push(folded(&view));
+        blocks.push(geomean_lines(&view));
         blocks.push(
             headline.caveats.iter().map(|note| format!("note: {}", one_line(note))).collect(),
         );
@@ -62,6 +66,12 @@ impl Analysis {
 fn group_lines(view: &View, group: &Group, with_log: bool) -> Vec<String> {
     let mut lines =
         vec![one_line(&format!("{}: {}: {}", group.label(), group.title, group.extent))];
+    if let Some(Changes { title, kernels }) = Changes::of(view, group) {
+        lines.push(format!("  {}", one_line(&title)));
+        let shown = kernels.iter().take(GROUP_KERNELS).map(|kernel| kernels::line(kernel));
+        let rest = more(kernels.len(), GROUP_KERNELS, "kernel");
+        lines.extend(shown.chain(rest).map(|line| format!("      {line}")));
+    }
     for row in group.rows.iter().take(GROUP_CASES).map(|&row| &view.rows[row]) {
         lines.push(case_line(view, row));
         lines.push(format!("      {}{}", figures(row.verdict), one_line(&row.verdict.reason)));
@@ -122,6 +132,15 @@ fn folded(view: &View) -> Vec<String> {
         };
         lines.push(one_line(&format!("inconclusive: {cases}: {}", worst.verdict.reason)));
     }
+    lines
+}
+
+fn geomean_lines(view: &View) -> Vec<String> {
+    let geomeans = view.geomeans();
+    let mut each = geomeans.iter().take(GEOMEANS);
+    let mut lines = Vec::from_iter(each.next().map(|(_, text)| format!("Geometric mean: {text}")));
+    lines.extend(each.map(|(label, text)| format!("  {}: {text}", one_line(label))));
+    lines.extend(more(geomeans.len(), GEOMEANS, "mean").map(|line| format!("  {line}")));
     lines
 }
 

@@ -13,7 +13,7 @@ use super::{
 };
 use crate::{
     Analysis, Verdict, VerdictRow,
-    model::{Measurement, PlannedCase, RunInfo},
+    model::{GeoMean, Measurement, PlannedCase, RunInfo},
 };
 
 pub struct View<'a> {
@@ -193,6 +193,26 @@ impl<'a> View<'a> {
             .collect();
         omissions.sort_by_key(|omission| std::cmp::Reverse(omission.rows.len()));
         omissions
+    }
+
+    /// The label and the figures of each geometric mean: the run's, the platforms', and then the
+    /// families' if there are several, the largest change first.
+    pub fn geomeans(&self) -> Vec<(&str, String)> {
+        let (mut families, mut all): (Vec<&GeoMean>, Vec<&GeoMean>) =
+            self.info.geomeans.iter().partition(|mean| mean.family.is_some());
+        families.sort_by(|a, b| b.change.ln_1p().abs().total_cmp(&a.change.ln_1p().abs()));
+        if families.len() > 1 {
+            all.extend(families);
+        }
+        let each = all.into_iter().map(|mean| {
+            let platform = mean.platform_index.and_then(|at| self.platforms.get(at));
+            let label = mean.family.as_ref().or(platform).map_or("overall", String::as_str);
+            let interval = mean.change_low.zip(mean.change_high);
+            let interval = interval.map(|(low, high)| format!(" ({} to {})", percent(low), percent(high)));
+            let cases = format::count(mean.cases, "case");
+            (label, format!("{}{} in {cases}", percent(mean.change), interval.unwrap_or_default()))
+        });
+        each.collect()
     }
 
     /// The labels of the platforms that some rows are on.

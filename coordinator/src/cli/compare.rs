@@ -32,7 +32,7 @@ pub struct Compare {
     /// The architecture, for files that do not state theirs
     #[arg(long, value_name = "A", value_parser = results::parse_arch)]
     arch: Option<String>,
-    /// Judge by this suite's resolution, smallest effect and renames
+    /// Judge by this suite's resolution, smallest effect, metrics and renames
     #[arg(long, value_name = "NAME")]
     suite: Option<String>,
     #[command(flatten)]
@@ -60,6 +60,7 @@ impl Compare {
         let mut data = results::compare(base, head, &renames).map_err(Error::msg)?;
         data.info.gate.fail_on.clone_from(&self.strictness.fail_on);
         if let Some(suite) = suite {
+            data.info.metrics.clone_from(&suite.metrics);
             data.cases.iter_mut().for_each(|case| case.policy = suite.full_policy(&case.case));
             let ids: Vec<&str> = data.cases.iter().map(|case| case.case.as_str()).collect();
             for pattern in suite.unmatched_policies(&ids) {

@@ -2,12 +2,14 @@
 
 mod access;
 mod agents;
+mod artifacts;
 mod bisect;
 mod compare;
 mod connect;
 mod findings;
 mod history;
 mod import;
+mod inspect;
 mod mute;
 mod nightly;
 mod options;
@@ -64,6 +66,10 @@ enum Command {
     Cancel(status::Cancel),
     /// Fetch a finished run's parquet files and reports
     Report(report::Report),
+    /// Fetch what a finished run's two sides built
+    Artifacts(artifacts::Fetch),
+    /// Compare the GPU kernels of two binaries; needs no server and no GPU
+    Inspect(inspect::Inspect),
     /// Compare result files or stored runs
     Compare(compare::Compare),
     /// Store result files as a run of a commit
@@ -106,6 +112,8 @@ impl Command {
             Command::Agents(command) => command.run(global).await,
             Command::Cancel(command) => command.run(global).await,
             Command::Report(command) => command.run(global).await,
+            Command::Artifacts(command) => command.run(global).await,
+            Command::Inspect(command) => command.run(global),
             Command::Compare(command) => command.run(global).await,
             Command::Import(command) => command.run(global).await,
             Command::Tune(command) => command.run(global).await,

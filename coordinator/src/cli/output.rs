@@ -74,14 +74,14 @@ fn arch_text(status: &ArchStatus) -> String {
     let ArchStatus { arch, state, detail, cases, rounds_done, rounds_planned, build_output } =
         status;
     match state {
-        RunState::Measuring => {
+        RunState::Measuring if detail.is_empty() => {
             let cases = count(*cases as usize, "case");
             format!("{arch}: {rounds_done} of {rounds_planned} rounds of {cases}")
         }
         RunState::Building if !build_output.is_empty() => {
             format!("{arch}: {state} {detail}: {build_output}")
         }
-        RunState::Waiting => format!("{arch}: {detail}"),
+        RunState::Waiting | RunState::Measuring => format!("{arch}: {detail}"),
         _ => format!("{arch}: {state} {detail}").trim_end().to_owned(),
     }
 }

@@ -74,7 +74,7 @@ pub(super) async fn present(
     let scratch = tempfile::tempdir()?;
     let (folder, names) = match out {
         Some(out) => (out, &RUN_FILES[..]),
-        None => (scratch.path(), &[files::VERDICTS, files::FAILURES_JSON][..]),
+        None => (scratch.path(), &[files::VERDICTS, files::KERNELS, files::FAILURES_JSON][..]),
     };
     download(session, run, names, folder).await?;
     let analysis = Analysis::read_verdicts(folder)?;

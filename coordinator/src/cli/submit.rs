@@ -6,7 +6,7 @@ use anyhow::{Result, bail, ensure};
 use clap::Args;
 use primfleet_analysis::files::{self, RUN_FILES};
 use primfleet_model::{
-    ExitStatus, RunState, RunStatus, Waiver,
+    ExitStatus, Measure, RunState, RunStatus, Waiver,
     format::{parse_percentage, printable},
 };
 use primfleet_proto::{ListMutesRequest, SubmitRequest, Wire};
@@ -36,6 +36,14 @@ pub struct Submit {
     /// End the run after this long, with what it has [default: the suite's deadline]
     #[arg(long, value_name = "DURATION", value_parser = humantime::parse_duration)]
     deadline: Option<Duration>,
+    /// `changed` skips the cases that provably run the same code on the same input [default: the
+    /// suite's `measure`, or else all]
+    #[arg(long, value_name = "changed|all", value_parser = parse_measure)]
+    measure: Option<Measure>,
+    /// Device time, on each platform, for more rounds of the cases in doubt; 0s for none [default:
+    /// the suite's `budget`, or else ten times what the other rounds took, from 30s to 5m]
+    #[arg(long, value_name = "DURATION", value_parser = humantime::parse_duration)]
+    budget: Option<Duration>,
     /// Build both sides afresh, whatever is cached
     #[arg(long)]
     rebuild: bool,
@@ -109,10 +117,11 @@ impl Submit {
     fn request(&self) -> Result<SubmitRequest> {
         let [base, filter] =
             [&self.base, &self.filter].map(|text| text.as_deref().unwrap_or_default());
+        let millis = |time: Duration| time.as_millis().try_into().unwrap_or(u64::MAX);
         Ok(SubmitRequest {
-            deadline_ms: self
-                .deadline
-                .map(|deadline| deadline.as_millis().try_into().unwrap_or(u64::MAX)),
+            deadline_ms: self.deadline.map(millis),
+            measure: self.measure.map(|measure| measure.to_string()).unwrap_or_default(),
+            budget_ms: self.budget.map(millis),
             rebuild: self.rebuild,
             waivers: self.waivers.list()?.into_wire(),
             fail_on: self.strictness.fail_on.clone().into_wire(),
@@ -150,6 +159,10 @@ impl Submit {
     }
 }
 
+fn parse_measure(text: &str) -> Result<Measure, &'static str> {
+    text.trim().parse().map_err(|_| "give changed or all")
+}
+
 /// A coordinator of the first release ignores the fields that it does not know, and would judge the
 /// run on other terms than were asked for. It also lacks the `Mutes` service, which tells it apart.
 async fn check_supported(session: &Session, request: &SubmitRequest) -> Result<()> {
@@ -157,6 +170,8 @@ async fn check_supported(session: &Session, request: &SubmitRequest) -> Result<(
         ("--waive", !request.waivers.is_empty()),
         ("--fail-on", !request.fail_on.is_empty()),
         ("--rebuild", request.rebuild),
+        ("--measure", !request.measure.is_empty()),
+        ("--budget", request.budget_ms.is_some()),
         ("--supersede", !request.supersede.is_empty()),
         ("--cancel-on-exit", request.cancel_if_unattended),
     ];

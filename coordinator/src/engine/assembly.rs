@@ -128,10 +128,11 @@ impl Assembly {
             origin: spec.origin(),
             gate: gate(run),
             renames: Wire::from_wire(spec.renames.clone()),
+            metrics: spec.metrics(),
             ..RunInfo::default()
         };
         let measurements = Vec::with_capacity(self.measurements.values().map(Vec::len).sum());
-        let mut data = RunData { info, cases: Vec::new(), measurements, logs: self.logs };
+        let mut data = RunData { info, measurements, logs: self.logs, ..RunData::default() };
         for (index, arch_run) in run.archs.iter().enumerate() {
             let [base, head] =
                 Side::BOTH.map(|side| arch_run.built(side).cloned().unwrap_or_default());
@@ -149,7 +150,8 @@ impl Assembly {
                     head_builder: head.builder.clone(),
                     fallback_base: (own_base != spec.base_commit).then(|| own_base.to_owned()),
                 });
-                data.cases.extend(arch_run.cases.iter().map(|case| planned(case, platform)));
+                let cases = arch_run.cases.iter().zip(&platform_run.cases);
+                data.cases.extend(cases.map(|(case, state)| planned(case, platform, state.same_code)));
                 let measured = self.measurements.remove(&(index, number)).unwrap_or_default();
                 let renumbered = |m: Measurement| Measurement { case: first_case + m.case, ..m };
                 data.measurements.extend(measured.into_iter().map(renumbered));
@@ -197,7 +199,7 @@ fn listed(case: &journal::PlannedCase) -> ListedCase {
     case.head.clone().or_else(|| case.base.clone()).unwrap_or_default()
 }
 
-fn planned(case: &journal::PlannedCase, platform: usize) -> PlannedCase {
+fn planned(case: &journal::PlannedCase, platform: usize, same_code: bool) -> PlannedCase {
     let listed = listed(case);
     let other_id = case.base.as_ref().map(|base| &base.case).filter(|id| **id != listed.case);
     PlannedCase {
@@ -209,6 +211,9 @@ fn planned(case: &journal::PlannedCase, platform: usize) -> PlannedCase {
         in_base: case.base.is_some(),
         in_head: case.head.is_some(),
         policy: case.policy(),
+        binary: listed.binary,
+        same_code,
+        kernel_set: None,
     }
 }
 

@@ -23,6 +23,10 @@ pub fn database(data: &Path) -> PathBuf {
     data.join("primfleet.db")
 }
 
+pub fn artifacts(data: &Path) -> PathBuf {
+    data.join("artifacts")
+}
+
 pub fn create(data: &Path) -> Result<()> {
     if !data.exists() {
         fs::create_dir_all(data).with_context(|| format!("cannot create {}", data.display()))?;

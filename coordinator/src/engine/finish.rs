@@ -6,7 +6,7 @@ use anyhow::{Context, Result};
 use primfleet_analysis::{Analysis, history::Dataset, model::RunData, report};
 use primfleet_model::{Origin, RunId, RunState, RunStatus};
 
-use super::{Assembly, data_dir, state::State, store::Store};
+use super::{Assembly, data_dir, kernels::KernelReader, state::State, store::Store};
 
 /// The pause after a report that could not be written, as on a full disk.
 const RETRY: Duration = Duration::from_secs(10);
@@ -40,12 +40,21 @@ async fn finish(state: &State, run: RunId) -> Result<()> {
     let status = state.inspect(move |scheduler| scheduler.run_status(run)).await?;
     let status = status.context("the run is already finished")?;
     let (dataset, database) = (state.dataset.clone(), data_dir::database(&state.data));
+    let (artifacts, scratch) = (state.writer()?.artifacts.clone(), state.data.join("unpacked"));
     let status = tokio::task::spawn_blocking(move || {
         // A connection of its own, since a replay is long.
         let store = Store::open_read_only(&database)?;
-        let mut assembly = Assembly::default();
-        let ended = store.replay(run, |run, fact| assembly.visit(run, fact))?;
-        publish(&dataset, assembly.finish(run, &ended), status)
+        let (mut assembly, mut kernels) = (Assembly::default(), KernelReader::new(&artifacts, scratch));
+        let ended = store.replay(run, |run, fact| {
+            assembly.visit(run, fact);
+            kernels.visit(fact);
+        })?;
+        let mut data = assembly.finish(run, &ended);
+        // Tuning has one build, and compares no kernels.
+        if !ended.spec.grid {
+            kernels.add_to(&mut data, &ended);
+        }
+        publish(&dataset, data, status)
     });
     let status = status.await??;
     tracing::info!(run, exit_status = status.exit_status.map(|it| it.code()), "run finished");

@@ -11,6 +11,7 @@ mod finish;
 mod fleet;
 mod git;
 pub mod grid;
+mod kernels;
 mod runs;
 pub mod scheduler;
 mod state;

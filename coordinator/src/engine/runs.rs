@@ -1,18 +1,19 @@
 //! The one door to the engine.
 
 use std::{
+    collections::BTreeMap,
     path::{Path, PathBuf},
     sync::Arc,
 };
 
 use anyhow::{Result, bail};
 use primfleet_analysis::{Analysis, history::Dataset, model::RunData};
-use primfleet_model::{RunId, RunState, RunStatus};
+use primfleet_model::{RunId, RunState, RunStatus, Side};
 use primfleet_proto::journal::Spec;
 use primfleet_suites::config::{Config, Suite};
 
 use super::{
-    Fleet, Limits, Repository, Scope, Store, Transaction, finish, scheduler::Scheduler,
+    Fleet, Limits, Repository, Scope, Store, Transaction, data_dir, finish, scheduler::Scheduler,
     state::State, submission,
 };
 use crate::error::RequestError;
@@ -146,6 +147,34 @@ impl Runs {
             bail!(RequestError::NotNow(format!("run {run} is still {}", status.state)));
         }
         Ok(self.0.dataset.run_dir(&status.suite, &run.to_string()))
+    }
+
+    /// The files of a finished run's artifacts, by architecture and side. With no `archs`, of all.
+    pub async fn artifacts(&self, run: RunId, archs: &[String]) -> Result<BTreeMap<(String, Side), PathBuf>> {
+        self.folder(run).await?;
+        let mut files = BTreeMap::new();
+        for info in self.outcome(run).await?.data.info.platforms {
+            let arch = info.platform.arch;
+            for (side, hash) in Side::BOTH.into_iter().zip([info.base_artifact, info.head_artifact]) {
+                if hash.is_empty() || !(archs.is_empty() || archs.contains(&arch)) {
+                    continue;
+                }
+                let path = data_dir::artifacts(&self.0.data).join(hash);
+                if !path.exists() {
+                    bail!(RequestError::NotFound(format!(
+                        "the artifact of {} for {arch} has left the cache: submit the commit again",
+                        side.name()
+                    )));
+                }
+                files.insert((arch.clone(), side), path);
+            }
+        }
+        let lacking = archs.iter().find(|&arch| files.keys().all(|(built, _)| built != arch));
+        if files.is_empty() || lacking.is_some() {
+            let which = lacking.map(|arch| format!(" for {arch}")).unwrap_or_default();
+            bail!(RequestError::NotFound(format!("run {run} measured no artifact{which}")));
+        }
+        Ok(files)
     }
 
     /// Judges measurements that were made elsewhere, writes them into the dataset, and completes

@@ -68,7 +68,7 @@ impl State {
     pub fn open(data: &Path, config: Config, limits: Limits) -> Result<State> {
         let (lock, config) = (data_dir::lock(data)?, Arc::new(config));
         let store = Store::open(&data_dir::database(data))?;
-        let folder = std::path::absolute(data)?.join("artifacts");
+        let folder = data_dir::artifacts(&std::path::absolute(data)?);
         let artifacts = Arc::new(Artifacts::open(&folder, limits.artifact_bytes)?);
         let resources = Resources { store, config: config.clone(), artifacts: artifacts.clone() };
         let dispatcher = Dispatcher::start(limits.settings(), resources)?;

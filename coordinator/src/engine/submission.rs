@@ -79,6 +79,8 @@ pub(super) async fn spec(state: &State, scope: Scope) -> Result<Spec> {
         notes,
         gate: Some(Gate { mutes, required_archs, left_out_archs, ..Gate::default() }.into_wire()),
         renames: suite.renames.clone().into_wire(),
+        budget_ms: suite.budget.map(|budget| budget.as_millis() as u64),
+        metrics: suite.metrics.clone().into_wire(),
         ..Spec::default()
     })
 }

@@ -37,6 +37,7 @@ pub fn requested_rows<'a>(
 /// What a run says of a case. The figures are logarithms of head time / base time.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Reading {
+    /// Or worse in a metric, whose change then stands in for that of the time.
     Slower(f64),
     /// Broken or skipped at head alone; `new` if base lacks the case.
     Broke {
@@ -55,7 +56,7 @@ impl Reading {
     fn of(row: &VerdictRow) -> Reading {
         let change = row.change.map(f64::ln_1p);
         match row.verdict {
-            Verdict::Regressed => Reading::Slower(change.unwrap_or_default()),
+            Verdict::Regressed => Reading::Slower(row.worsening().unwrap_or_default().ln_1p()),
             _ if row.is_worse() => Reading::Broke { new: row.base_ns.is_none() },
             Verdict::Improved | Verdict::Unchanged => Reading::NoWorse(change.unwrap_or_default()),
             Verdict::Broken => Reading::StillBroken,

@@ -4,7 +4,10 @@
 //! The split depends only on the sizes of the rounds' log ratios. Where nothing changed, the coin
 //! flips decide their signs and not their sizes, so no split can favour a false alarm.
 
-use super::{Evidence, FIRST_LOOK, sign_flip, timing::SUSPECT_CAP};
+use super::{
+    Evidence, FIRST_LOOK, sign_flip,
+    timing::{LAST_OPTIONAL_LOOK, SUSPECT_CAP},
+};
 
 /// Later looks each have half as many rounds again.
 const EARLY_LOOKS: [u32; 6] = [FIRST_LOOK, 7, 10, 14, 20, 30];
@@ -20,6 +23,8 @@ const SWEEP_PART: f64 = 0.1;
 const LARGE_SWEEP_PART: f64 = 0.5;
 /// The part of the rest that is kept for the look at the cap, where the subtlest changes end up.
 const LAST_LOOK_PART: f64 = 0.85;
+/// Where a policy sets no cap, this part comes out of that one, for the optional looks past it.
+const OPTIONAL_LOOKS_PART: f64 = 0.15;
 
 pub(super) fn next_look(rounds: u32) -> u32 {
     looks().find(|&look| look > rounds).unwrap_or(u32::MAX)
@@ -34,6 +39,8 @@ fn looks() -> impl Iterator<Item = u32> {
 pub(super) struct Budget {
     pub level: f64,
     pub cap: u32,
+    /// Whether optional rounds may go past the cap.
+    pub is_open_ended: bool,
     /// This many first rounds, all on one side, are significant.
     pub sweep: u32,
     /// What the sweep leaves of the level.
@@ -45,11 +52,7 @@ pub(super) fn split(cases: &[Evidence], level: f64) -> Vec<Budget> {
     let total: f64 = weights.iter().sum();
     let budget = |(case, &weight): (&Evidence, &f64)| {
         let sweep_part = if weight == LARGE_WEIGHT { LARGE_SWEEP_PART } else { SWEEP_PART };
-        Budget::new(
-            level * weight / total,
-            sweep_part,
-            case.policy.max_rounds.unwrap_or(SUSPECT_CAP).max(1),
-        )
+        Budget::new(level * weight / total, sweep_part, case.policy.max_rounds)
     };
     cases.iter().zip(&weights).map(budget).collect()
 }
@@ -73,10 +76,11 @@ fn chance_of_sweep(rounds: u32) -> f64 {
 }
 
 impl Budget {
-    fn new(level: f64, sweep_part: f64, cap: u32) -> Budget {
+    fn new(level: f64, sweep_part: f64, max_rounds: Option<u32>) -> Budget {
+        let cap = max_rounds.unwrap_or(SUSPECT_CAP).max(1);
         let sweep = (-(level * sweep_part).log2()).ceil() as u32;
         let for_looks = if sweep < cap { level * (1.0 - sweep_part) } else { level };
-        Budget { level, cap, sweep, for_looks }
+        Budget { level, cap, is_open_ended: max_rounds.is_none(), sweep, for_looks }
     }
 
     /// Whether the cap allows enough coin flips to reach the level at all.
@@ -103,7 +107,16 @@ impl Budget {
             0 => (0.0, left),
             count => (left * (1.0 - LAST_LOOK_PART) / count as f64, left * LAST_LOOK_PART),
         };
-        before_cap().map(move |look| (look, each)).chain([(self.cap, last)])
+        let (reserved, end) = match self.is_open_ended {
+            true => (left * OPTIONAL_LOOKS_PART, LAST_OPTIONAL_LOOK),
+            false => (0.0, 0),
+        };
+        let past_cap =
+            move || looks().take_while(move |&look| look <= end).filter(|&look| look > self.cap);
+        let each_past = reserved / past_cap().count().max(1) as f64;
+        (before_cap().map(move |look| (look, each)))
+            .chain([(self.cap, last - reserved)])
+            .chain(past_cap().map(move |look| (look, each_past)))
     }
 }
 
@@ -117,7 +130,7 @@ mod tests {
         for (level, sweep_part, cap) in
             [(0.008, 0.5, 15), (0.05, 0.1, 12), (0.002, 0.1, 12), (0.03, 0.5, 11)]
         {
-            let budget = Budget::new(level, sweep_part, cap);
+            let budget = Budget::new(level, sweep_part, Some(cap));
             let alarms = (0..1u32 << cap).filter(|signs| {
                 let signed =
                     |i: u32| sizes[i as usize] * if signs >> i & 1 == 1 { 1.0 } else { -1.0 };
@@ -126,5 +139,15 @@ mod tests {
             let chance = alarms.count() as f64 * chance_of_sweep(cap);
             assert!(level / 3.0 < chance && chance <= level, "{chance} for a level of {level}");
         }
+    }
+
+    #[test]
+    fn the_optional_looks_are_paid_for_out_of_the_same_level() {
+        let budget = Budget::new(0.001, 0.1, None);
+        let spent: f64 = budget.levels().map(|(_, level)| level).sum();
+        assert!(spent + chance_of_sweep(budget.sweep) <= budget.level);
+        assert_eq!(budget.levels().last().map(|(look, _)| look), Some(LAST_OPTIONAL_LOOK));
+        let capped = Budget::new(0.001, 0.1, Some(100));
+        assert_eq!(capped.levels().last().map(|(look, _)| look), Some(100));
     }
 }

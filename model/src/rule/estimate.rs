@@ -4,7 +4,7 @@ use std::{array, sync::OnceLock};
 
 use statrs::distribution::{ContinuousCDF, StudentsT};
 
-use super::Pair;
+use super::{COVERAGE, Pair};
 use crate::stats::{median, quantile, sorted};
 
 /// A value is an outlier when it is further from the median than both of these: a number of robust
@@ -81,6 +81,12 @@ impl Look {
         *table[self as usize][freedom - 1]
             .get_or_init(|| student(freedom as f64).inverse_cdf(1.0 - chance))
     }
+}
+
+/// An interval of [`COVERAGE`] for a mean of log ratios that is looked at once, as changes.
+pub fn interval_of_mean(centre: f64, error: f64, freedom: f64) -> (f64, f64) {
+    let half = student(freedom).inverse_cdf((1.0 + COVERAGE) / 2.0) * error;
+    ((centre - half).exp_m1(), (centre + half).exp_m1())
 }
 
 fn student(freedom: f64) -> StudentsT {

@@ -79,7 +79,15 @@ pub(super) fn compare(cases: &[CaseRounds], level: f64) -> Comparison {
         let (health, wanted) = summary.assess(case, significant, case_level);
         let more_rounds = wanted.saturating_sub(summary.rounds);
         let needs_neighbours = more_rounds > 0 && summary.needs_neighbours();
-        Assessment { health, timing: None, more_rounds, needs_neighbours }
+        Assessment {
+            health,
+            timing: None,
+            counters: vec![None; case.counters.len()],
+            more_rounds,
+            rounds_for_failures: more_rounds,
+            optional_rounds: 0,
+            needs_neighbours,
+        }
     });
     Comparison { cases: assessed.collect(), spent_budget: summaries.iter().any(Summary::is_tested) }
 }
@@ -309,8 +317,8 @@ mod tests {
     fn assessed(base: &str, head: &str, copies: usize) -> (Health, bool) {
         let rounds = &rounds(base, head);
         let policy = Policy::default();
-        let case = CaseRounds { policy, in_base: true, in_head: true, comparable: true, rounds };
-        let assessment = compare(&vec![case; copies], 0.002).cases[0];
+        let case = CaseRounds { policy, in_base: true, in_head: true, comparable: true, rounds, counters: &[] };
+        let assessment = compare(&vec![case; copies], 0.002).cases.remove(0);
         (assessment.health, assessment.more_rounds > 0)
     }
 
@@ -358,6 +366,7 @@ mod tests {
                 in_head: true,
                 comparable: true,
                 rounds,
+                counters: &[],
             });
             let assessed = compare(&Vec::from_iter(cases), 0.002).cases;
             assessed.iter().filter(|it| it.health == Health::Broke).count()

@@ -2,9 +2,11 @@
 //! `docs/method.md` gives the argument.
 //!
 //! The scheduler and the report both call [`assess`], so they cannot disagree about which rounds
-//! count. It weighs a case's failures first, and then the times of the cases that work on both sides.
+//! count. It weighs a case's failures first, and then the times and the gated counters of the cases
+//! that work on both sides.
 
 mod budget;
+mod counters;
 mod estimate;
 mod failures;
 pub mod fixed;
@@ -12,10 +14,13 @@ mod rounds;
 mod sign_flip;
 mod timing;
 
-pub use estimate::{invocation_spread, invocation_time};
+pub use counters::{CounterRounds, is_exact};
+pub use estimate::{interval_of_mean, invocation_spread, invocation_time};
 pub use failures::Health;
 pub use rounds::{CaseRounds, Pair, Round, Tally, TimingMethods};
-pub use timing::{Basis, Evidence, Timing, decide, wanted_rounds};
+pub use timing::{Basis, Evidence, LAST_OPTIONAL_LOOK, Timing, decide, wanted_rounds};
+
+use crate::Verdict;
 
 /// The most that a run of unchanged code risks any significant slowdown or rise in failures by chance,
 /// and likewise any `improved`. Wrong output and the failures of a new case need no significance.
@@ -28,13 +33,19 @@ const FAILURE_PART: f64 = 0.25;
 const FIRST_LOOK: u32 = 5;
 
 /// What the rule makes of one case.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Assessment {
     pub health: Health,
     /// Set if the case works on both sides and their times can be compared.
     pub timing: Option<Timing>,
+    /// For each of its gated counters: the verdict, if it works and both sides report the counter.
+    pub counters: Vec<Option<Verdict>>,
     /// How many more rounds it should have before the next look. Zero when it is finished.
     pub more_rounds: u32,
+    /// How many of those its failures alone would ask for.
+    pub rounds_for_failures: u32,
+    /// How many more it should have if there is time to spare, which it may want though it is finished.
+    pub optional_rounds: u32,
     /// Whether those rounds should include the cases that shared the process in which head failed.
     pub needs_neighbours: bool,
 }
@@ -48,21 +59,39 @@ pub fn assess(cases: &[CaseRounds], share: f64) -> Vec<Assessment> {
     let timing_share = if failures.spent_budget { share * (1.0 - FAILURE_PART) } else { share };
     let mut assessments = failures.cases;
 
-    let timed: Vec<(usize, Vec<Pair>)> = (0..cases.len())
-        .filter(|&index| assessments[index].health == Health::Works && cases[index].comparable)
-        .map(|index| (index, cases[index].pairs()))
+    // Each timed case has a series for its times, and one for each gated counter that it reports.
+    let mut series: Vec<(usize, Option<usize>, Vec<Pair>)> = Vec::new();
+    for (index, case) in cases.iter().enumerate() {
+        if assessments[index].health == Health::Works && case.comparable {
+            series.push((index, None, case.pairs()));
+            let reported = case.counters.iter().enumerate().filter(|(_, it)| !it.values.is_empty());
+            series.extend(reported.map(|(at, counter)| (index, Some(at), counter.pairs())));
+        }
+    }
+    let evidence: Vec<Evidence> = (series.iter())
+        .map(|(index, counter, pairs)| {
+            let CaseRounds { policy, counters, .. } = cases[*index];
+            let policy = counter.map_or(policy, |at| counters[at].policy(policy));
+            Evidence { policy, rounds: pairs }
+        })
         .collect();
-    let evidence: Vec<Evidence> = (timed.iter())
-        .map(|(index, pairs)| Evidence { policy: cases[*index].policy, rounds: pairs })
-        .collect();
-    for ((index, pairs), (timing, wanted)) in
-        timed.iter().zip(timing::assess(&evidence, timing_share))
+    for ((index, counter, pairs), (timing, mut wanted)) in
+        series.iter().zip(timing::assess(&evidence, timing_share))
     {
-        let assessment = &mut assessments[*index];
-        assessment.timing = Some(timing);
-        let untimed_rounds = cases[*index].rounds.len() - pairs.len();
-        if untimed_rounds < failures::MOST_ROUNDS as usize {
-            assessment.more_rounds = assessment.more_rounds.max(wanted - pairs.len() as u32);
+        let (case, assessment) = (&cases[*index], &mut assessments[*index]);
+        match *counter {
+            None => assessment.timing = Some(timing),
+            Some(at) => {
+                let verdict;
+                (verdict, wanted) = case.counters[at].assess(case.policy, timing.verdict, wanted);
+                assessment.counters[at] = Some(verdict);
+            }
+        }
+        let (done, lacking) = (pairs.len() as u32, case.rounds.len().saturating_sub(pairs.len()));
+        if lacking < failures::MOST_ROUNDS as usize {
+            assessment.more_rounds = assessment.more_rounds.max(wanted.rounds - done);
+            assessment.optional_rounds =
+                assessment.optional_rounds.max(wanted.with_time_to_spare - done);
         }
     }
     assessments

@@ -2,6 +2,7 @@
 
 use std::ops::AddAssign;
 
+use super::CounterRounds;
 use crate::{Policy, Side, Status};
 
 /// What one side's processes did in a case: in one process, in one round, or in all rounds.
@@ -143,10 +144,12 @@ pub struct CaseRounds<'a> {
     pub policy: Policy,
     pub in_base: bool,
     pub in_head: bool,
-    /// See [`TimingMethods`].
+    /// False if the [`TimingMethods`] differ, or if the case is skipped as the same code.
     pub comparable: bool,
     /// In round order.
     pub rounds: &'a [Round],
+    /// One for each metric that the suite gates.
+    pub counters: &'a [CounterRounds<'a>],
 }
 
 impl CaseRounds<'_> {

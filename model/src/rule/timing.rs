@@ -10,6 +10,8 @@ use crate::{Policy, Verdict, stats::median};
 /// Where a policy sets no cap: the most rounds for a case in doubt, and for a suspect.
 const DOUBT_CAP: u32 = 30;
 pub(super) const SUSPECT_CAP: u32 = 100;
+/// With time to spare, such a case goes on as far as this look.
+pub const LAST_OPTIONAL_LOOK: u32 = 505;
 /// Standard errors from zero that make a suspect, and that keep one going past [`DOUBT_CAP`].
 const SUSPECT_ERRORS: f64 = 2.0;
 const STRONG_SUSPECT_ERRORS: f64 = 2.5;
@@ -40,6 +42,20 @@ pub struct Timing {
     pub rounds_to_settle: Option<u32>,
 }
 
+/// How many rounds a case should have in all before its next look.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Wanted {
+    pub rounds: u32,
+    /// At least as many: what it should have if there is time to spare.
+    pub with_time_to_spare: u32,
+}
+
+impl Wanted {
+    pub fn exactly(rounds: u32) -> Wanted {
+        Wanted { rounds, with_time_to_spare: rounds }
+    }
+}
+
 /// What a change's significance rests on.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Basis {
@@ -56,7 +72,7 @@ pub enum Basis {
 ///
 /// This is [`assess`](super::assess) for cases that never fail.
 pub fn wanted_rounds(cases: &[Evidence], share: f64) -> Vec<u32> {
-    assess(cases, share).map(|(_, wanted)| wanted).collect()
+    assess(cases, share).map(|(_, wanted)| wanted.rounds).collect()
 }
 
 /// What the rounds that [`wanted_rounds`] asked for say, whether or not all of them are in.
@@ -64,12 +80,12 @@ pub fn decide(cases: &[Evidence], share: f64) -> Vec<Timing> {
     assess(cases, share).map(|(timing, _)| timing).collect()
 }
 
-pub(super) fn assess(cases: &[Evidence], share: f64) -> impl Iterator<Item = (Timing, u32)> {
+pub(super) fn assess(cases: &[Evidence], share: f64) -> impl Iterator<Item = (Timing, Wanted)> {
     let budgets = budget::split(cases, FALSE_ALARMS * share);
     cases.iter().zip(budgets).map(|(case, budget)| assess_case(case, &budget))
 }
 
-fn assess_case(case: &Evidence, budget: &Budget) -> (Timing, u32) {
+fn assess_case(case: &Evidence, budget: &Budget) -> (Timing, Wanted) {
     let Evidence { policy, rounds } = *case;
     let done = rounds.len() as u32;
     let estimate = Estimate::of_rounds(rounds);
@@ -78,7 +94,7 @@ fn assess_case(case: &Evidence, budget: &Budget) -> (Timing, u32) {
         let change =
             (!rounds.is_empty()).then(|| median(rounds.iter().map(Pair::log_ratio)).exp_m1());
         let timing = Timing { finished: done >= first_look, ..Timing::open(change) };
-        return (timing, first_look.max(done));
+        return (timing, Wanted::exactly(first_look.max(done)));
     };
 
     let ratios: Vec<f64> = rounds.iter().map(Pair::log_ratio).collect();
@@ -108,7 +124,20 @@ fn assess_case(case: &Evidence, budget: &Budget) -> (Timing, u32) {
         _ => next_look,
     };
     timing.finished = wanted == done;
-    (timing, wanted)
+    let in_doubt = match timing.verdict {
+        Verdict::Regressed | Verdict::Improved => false,
+        Verdict::Unchanged => worth_confirming,
+        _ => worth_confirming || !is_too_noisy(&estimate, policy),
+    };
+    let may_go_on = timing.finished && in_doubt && budget.is_open_ended;
+    let further = if may_go_on { budget::next_look(done).min(LAST_OPTIONAL_LOOK) } else { 0 };
+    (timing, Wanted { rounds: wanted, with_time_to_spare: wanted.max(further) })
+}
+
+/// Whether even the last optional look could not rule out the resolution. The factor allows for the
+/// error in an estimate of the noise from few rounds.
+fn is_too_noisy(estimate: &Estimate, policy: Policy) -> bool {
+    estimate.projected_to(LAST_OPTIONAL_LOOK).half_width(Look::Late) > 2.0 * policy.resolution
 }
 
 /// Whether rounds up to the cap are likely to show neither a slowdown nor that nothing changed.

@@ -9,7 +9,8 @@ pub fn toml(error: &toml::de::Error, text: &str) -> String {
     let message = error.message().trim();
     // serde words these as "unknown field `typed`, expected one of `a`, `b`".
     let mut quoted = message.split('`').skip(1).step_by(2);
-    let kind = [("unknown field", "key"), ("unknown variant", "harness")]
+    let choice = if message.contains("`native`") { "harness" } else { "value" };
+    let kind = [("unknown field", "key"), ("unknown variant", choice)]
         .into_iter()
         .find_map(|(opening, kind)| message.starts_with(opening).then_some(kind));
     let cause = match kind.zip(quoted.next()) {

@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, path::Path, time::Duration};
 
-use primfleet_model::Rename;
+use primfleet_model::{Better, Measure, Metric, Rename, Resources};
 use primfleet_proto::Recipe;
 use regex::Regex;
 use serde::Deserialize;
@@ -11,6 +11,7 @@ use super::{Config, Nightly, Overrides, Repo, Slurm, Suite, values};
 use crate::{Harness, results::google_name::rename_without_run_options};
 
 const NAME_CHARS: usize = 64;
+const MOST_METRICS: usize = 32;
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -61,7 +62,41 @@ struct SuiteTable {
     waiver_trailers: bool,
     #[serde(default)]
     base_fallback: bool,
+    #[serde(default)]
+    measure: Measure,
+    #[serde(default, deserialize_with = "values::budget")]
+    budget: Option<Duration>,
+    #[serde(default)]
+    metric: Vec<MetricTable>,
     nightly: Option<Nightly>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields, expecting = "a table headed [[suite.NAME.metric]]")]
+struct MetricTable {
+    name: String,
+    #[serde(default)]
+    better: Option<Better>,
+    #[serde(default, deserialize_with = "values::tolerance")]
+    tolerance: f64,
+}
+
+fn metrics(tables: Vec<MetricTable>) -> Result<Vec<Metric>, String> {
+    if tables.len() > MOST_METRICS {
+        return Err(format!("a suite has at most {MOST_METRICS} metrics"));
+    }
+    let mut metrics: Vec<Metric> = Vec::new();
+    for MetricTable { name, better, tolerance } in tables {
+        let name = name.trim().to_owned();
+        if name.is_empty() || metrics.iter().any(|earlier| earlier.name == name) {
+            return Err(format!("the metric's name `{name}` is empty or repeated"));
+        }
+        let better = better.or(Resources::better(&name)).ok_or_else(|| {
+            format!(r#"the metric `{name}` needs `better`, which is "lower" or "higher""#)
+        })?;
+        metrics.push(Metric { name, better, tolerance });
+    }
+    Ok(metrics)
 }
 
 #[derive(Deserialize)]
@@ -161,6 +196,9 @@ impl SuiteTable {
             renames,
             waiver_trailers: self.waiver_trailers,
             base_fallback: self.base_fallback,
+            measure: self.measure,
+            budget: self.budget,
+            metrics: metrics(self.metric)?,
             overrides: Overrides { resolution, smallest_effect, max_rounds },
             policies: policies.collect(),
             recipe: Recipe {

@@ -12,7 +12,7 @@ use std::{
     time::Duration,
 };
 
-use primfleet_model::{Policy, Rename};
+use primfleet_model::{Measure, Metric, Policy, Rename};
 use primfleet_proto::Recipe;
 use regex::Regex;
 use serde::Deserialize;
@@ -52,6 +52,11 @@ pub struct Suite {
     pub waiver_trailers: bool,
     /// Whether a commit whose base does not build is compared with the last ancestor that does.
     pub base_fallback: bool,
+    /// For submissions. A night measures all.
+    pub measure: Measure,
+    /// Device time, on each platform, for cases that the rule leaves in doubt.
+    pub budget: Option<Duration>,
+    pub metrics: Vec<Metric>,
     recipe: Recipe,
     overrides: Overrides,
     policies: Vec<(Regex, Overrides)>,

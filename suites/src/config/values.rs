@@ -62,6 +62,23 @@ pub fn percentage<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<f
     })
 }
 
+pub fn tolerance<'de, D: Deserializer<'de>>(deserializer: D) -> Result<f64, D::Error> {
+    checked(deserializer, |value: Value| {
+        match parse_percentage(value.as_str().unwrap_or_default())? {
+            part if part >= 0.0 => Ok(part),
+            _ => Err("must not be below 0%".into()),
+        }
+    })
+}
+
+pub fn budget<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Duration>, D::Error> {
+    checked(deserializer, |value: Value| {
+        let budget = value.as_str().and_then(|text| humantime::parse_duration(text.trim()).ok());
+        let budget = budget.filter(|budget| *budget <= LONGEST).map(Some);
+        budget.ok_or(r#"give a duration up to 365d with its unit, such as "0s" or "10m""#.into())
+    })
+}
+
 pub fn archs<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<String>, D::Error> {
     checked(deserializer, |typed: Vec<String>| checked_archs(&typed))
 }

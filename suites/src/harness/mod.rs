@@ -22,7 +22,7 @@ use std::{
     str::FromStr,
 };
 
-use primfleet_proto::{CaseResult, ListedCase};
+use primfleet_proto::{CaseDescription, CaseResult, ListedCase};
 use serde::{Deserialize, de::IntoDeserializer};
 
 use self::files::{Files, argument, written};
@@ -100,6 +100,15 @@ pub struct Launch {
     pub cases: Vec<String>,
     taken: Vec<ListedCase>,
     files: Files,
+}
+
+/// A process in which a native runner describes some of its cases.
+#[derive(Clone, Debug)]
+pub struct Describing {
+    /// All of its arguments, the suite's included.
+    pub args: Vec<String>,
+    /// Where its standard output must go.
+    pub stdout: PathBuf,
 }
 
 /// What a process has reported so far.
@@ -220,6 +229,24 @@ impl Binary<'_> {
         Ok(Launch { args, stdout: files.stdout(), cases, taken, files })
     }
 
+    /// How to describe cases that were listed as `describable`. With `objects`, the runner also
+    /// compiles their kernels into that folder.
+    pub fn describe(
+        &self,
+        cases: &[ListedCase],
+        inputs: Inputs,
+        objects: Option<&Path>,
+        scratch: &Path,
+    ) -> Result<Describing, HarnessError> {
+        let files = self.files(scratch)?;
+        let request = Request { files: &files, args: self.args, cases: cases.to_vec(), inputs };
+        let mut args = native::arguments("describe", &request)?;
+        if let Some(objects) = objects {
+            args.extend(["--objects".into(), argument(&std::path::absolute(objects)?)]);
+        }
+        Ok(Describing { args, stdout: files.stdout() })
+    }
+
     fn files(&self, scratch: &Path) -> io::Result<Files> {
         let scratch = std::path::absolute(scratch)?;
         Ok(Files { harness: self.harness, binary: self.path.to_owned(), scratch })
@@ -243,6 +270,13 @@ impl Listing {
             listed.binary.clone_from(&self.files.binary);
         }
         Ok(cases)
+    }
+}
+
+impl Describing {
+    /// Once the process has ended well.
+    pub fn read(&self) -> Result<Vec<CaseDescription>, HarnessError> {
+        Ok(crate::results::native::descriptions(&written(&self.stdout)?)?)
     }
 }
 

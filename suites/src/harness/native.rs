@@ -21,24 +21,29 @@ impl Tool for Native {
     }
 
     fn run(&self, request: Request) -> Result<Selection, HarnessError> {
-        let Request { files, args: suite, cases, inputs } = request;
-        let list = files.scratch.join("cases");
-        fs::write(&list, cases.iter().flat_map(|case| [&case.case, "\n"]).collect::<String>())?;
-
-        let mut args = vec!["run".into(), "--json".into()];
-        args.extend(["--protocol".into(), PROTOCOL.to_string(), "--cases".into(), argument(&list)]);
-        let mut ours = vec!["--json", "--protocol", "--cases", "--filter"];
-        for (flag, value) in [("--size", inputs.size), ("--seed", inputs.seed.map(u64::from))] {
-            if let Some(value) = value {
-                args.extend([flag.to_owned(), value.to_string()]);
-                ours.push(flag);
-            }
-        }
-        args.extend(flags::without(suite, flags::Syntax::Words, &ours));
-        Ok(Selection { args, cases })
+        Ok(Selection { args: arguments("run", &request)?, cases: request.cases })
     }
 
     fn progress(&self, files: &Files, _: &[ListedCase]) -> Result<Progress, HarnessError> {
         Ok(native::read_live(&written(&files.stdout())?).into())
     }
+}
+
+/// For `run` and for `describe`.
+pub fn arguments(command: &str, request: &Request) -> Result<Vec<String>, HarnessError> {
+    let Request { files, args: suite, cases, inputs } = request;
+    let list = files.scratch.join("cases");
+    fs::write(&list, cases.iter().flat_map(|case| [&case.case, "\n"]).collect::<String>())?;
+
+    let mut args = vec![command.into(), "--json".into()];
+    args.extend(["--protocol".into(), PROTOCOL.to_string(), "--cases".into(), argument(&list)]);
+    let mut ours = vec!["--json", "--protocol", "--cases", "--filter"];
+    for (flag, value) in [("--size", inputs.size), ("--seed", inputs.seed.map(u64::from))] {
+        if let Some(value) = value {
+            args.extend([flag.to_owned(), value.to_string()]);
+            ours.push(flag);
+        }
+    }
+    args.extend(flags::without(suite, flags::Syntax::Words, &ours));
+    Ok(args)
 }

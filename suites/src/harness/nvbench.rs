@@ -7,12 +7,31 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use super::{
-    Files, HarnessError, Progress, Request, Selection, Tool, argument, flags, selector, written,
+    Files, HarnessError, Probe, Progress, Request, Selection, Tool, argument, flags, selector, written,
 };
 use crate::results::{FormatError, Namesakes, case_id, json::Document, nvbench, nvbench_log};
 
 /// In place of 15 s for each measurement: more rounds settle what a longer process cannot.
 const TIMEOUT_SECS: &str = "2";
+/// Twenty cold samples and no batch measurement, in place of half a second or more of each. An
+/// invocation counts once however many samples it has, so more would add little.
+const BY_COUNT: [&str; 5] =
+    ["--stopping-criterion", "sample-count", "--target-samples", "20", "--no-batch"];
+/// The same for an NVBench that lacks those flags. There, `--min-time` bounds the batch too.
+const BY_NOISE: [&str; 6] = ["--min-samples", "20", "--min-time", "0.00001", "--max-noise", "100"];
+/// A suite that has one of these in its `args` has chosen how long to measure.
+const STOPPING_FLAGS: [&str; 8] = [
+    "--stopping-criterion",
+    "--target-samples",
+    "--min-samples",
+    "--min-time",
+    "--max-noise",
+    "--max-angle",
+    "--min-r2",
+    "--batch-target-time",
+];
+/// The output of the probe.
+const HELP: &str = "help";
 /// Half of the least room that Linux gives the arguments and the environment together.
 const COMMAND_BYTES: usize = 64 << 10;
 /// A few axes can multiply to any number.
@@ -66,7 +85,16 @@ impl Tool for Nvbench {
         Ok([suite_args(args), vec!["--jsonlist-benches".into()]].concat())
     }
 
+    fn probes(&self, files: &Files, args: &[String]) -> Vec<Probe> {
+        if STOPPING_FLAGS.iter().any(|flag| flags::has(args, flag)) {
+            return Vec::new();
+        }
+        let args = [suite_args(args), vec!["--help".into()]].concat();
+        vec![Probe { args, output: files.scratch.join(HELP) }]
+    }
+
     fn listed(&self, files: &Files) -> Result<Vec<ListedCase>, HarnessError> {
+        let stopping = stopping_args(&written(&files.scratch.join(HELP))?);
         let stdout = written(&files.stdout())?;
         // The list is an object from one line's start to another's; a binary with no benchmarks
         // prints none.
@@ -90,6 +118,7 @@ impl Tool for Nvbench {
                 let mut listed = benchmark.state(index, state);
                 listed.case =
                     case_id(files.binary_name(), &namesakes.distinct(&listed.selector[0]));
+                listed.selector.extend(stopping.iter().map(|&arg| arg.to_owned()));
                 cases.push(listed);
             }
         }
@@ -134,6 +163,22 @@ impl Tool for Nvbench {
             Err(_) => nvbench_log::read(&written(&files.log())?, &files.scratch),
         };
         Ok(Progress { results: selector::results(file.rows, cases, true), damage: None })
+    }
+}
+
+/// The arguments that keep a measurement short, of those that a binary's `--help` offers. They apply
+/// to the `--benchmark` before them.
+fn stopping_args(help: &str) -> Vec<&'static str> {
+    let offers = |flag: &str| help.contains(flag);
+    if offers("--target-samples") && offers("--no-batch") {
+        BY_COUNT.into()
+    } else if offers("--stopping-criterion") && offers("--min-time") {
+        // The benchmark's own code may have chosen a criterion that refuses these parameters.
+        [&["--stopping-criterion", "stdrel"][..], &BY_NOISE].concat()
+    } else if offers("--min-time") {
+        BY_NOISE.into()
+    } else {
+        Vec::new()
     }
 }
 

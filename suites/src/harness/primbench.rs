@@ -1,6 +1,6 @@
 //! primbench, from schema 2 on: schema 1 has neither `--dry` nor `--filter`.
 
-use primfleet_proto::ListedCase;
+use primfleet_proto::{CaseResult, ListedCase, Status};
 
 use super::{
     Files, HarnessError, Progress, Request, Selection, Tool, argument,
@@ -13,6 +13,8 @@ use crate::results::{json::Document, primbench};
 /// In place of primbench's 1 s and 10 s: more rounds settle what a longer process cannot.
 const MIN_SECS: f64 = 0.1;
 const NOISE_TIMEOUT_SECS: f64 = 0.5;
+/// primbench's own default. Some binaries raise it to 100 ms, and a case takes ten batches or more.
+const BATCH_MS: f64 = 10.0;
 /// A gate that is always open. primbench exits when it cannot reach its own, of 50 to 60 °C.
 const CELSIUS: [(&str, u16); 2] = [("--min-gpu-temp", 0), ("--max-gpu-temp", 200)];
 /// Raw batches hold the time of every call: megabytes for one case of a short kernel.
@@ -57,8 +59,26 @@ impl Tool for Primbench {
         Ok(Selection { args, cases })
     }
 
-    fn progress(&self, files: &Files, _: &[ListedCase]) -> Result<Progress, HarnessError> {
-        Ok(primbench::read(&Document::parse(&written(&files.results())?)?)?.into())
+    fn progress(&self, files: &Files, cases: &[ListedCase]) -> Result<Progress, HarnessError> {
+        let text = written(&files.results())?;
+        let document = Document::parse(&text)?;
+        let mut progress = Progress::from(primbench::read(&document)?);
+        // primbench has no record of a skip: a case that returns without running leaves no row.
+        // Cases run in order, so that is known once a later one has a row, or the file is whole.
+        let has_row = |case: &ListedCase| progress.results.iter().any(|it| it.case == case.case);
+        let passed = match document.check_whole() {
+            Ok(()) => cases.len(),
+            Err(_) => cases.iter().rposition(has_row).unwrap_or(0),
+        };
+        let skipped = cases[..passed].iter().filter(|case| !has_row(case)).map(|case| CaseResult {
+            case: case.case.clone(),
+            status: Status::Unsupported.into(),
+            message: "the case returned without running".into(),
+            ..CaseResult::default()
+        });
+        let skipped: Vec<CaseResult> = skipped.collect();
+        progress.results.extend(skipped);
+        Ok(progress)
     }
 }
 
@@ -66,11 +86,12 @@ impl Tool for Primbench {
 fn limits(args: &[String]) -> Vec<String> {
     let floor = flags::number(args, "--min-secs").unwrap_or(0.0);
     let timeout = flags::number(args, "--noise-timeout-secs").unwrap_or(f64::INFINITY);
-    let seconds = [
+    let times = [
         ("--min-secs", MIN_SECS.min(timeout)),
         ("--noise-timeout-secs", NOISE_TIMEOUT_SECS.max(floor)),
+        ("--min-gpu-ms-per-batch", BATCH_MS),
     ];
-    let limits = seconds.into_iter().chain(CELSIUS.map(|(flag, value)| (flag, f64::from(value))));
+    let limits = times.into_iter().chain(CELSIUS.map(|(flag, value)| (flag, f64::from(value))));
     limits
         .filter(|(flag, _)| !flags::has(args, flag))
         .flat_map(|(flag, value)| [flag.to_owned(), value.to_string()])

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use primfleet_proto::{CaseResult, ListedCase, Status, runner::PROTOCOL};
+use primfleet_proto::{CaseDescription, CaseResult, ListedCase, Status, runner::PROTOCOL};
 
 use super::{FormatError, ResultFile, Row, primbench};
 use crate::text::is_remark;
@@ -40,6 +40,21 @@ pub fn listing(text: &str) -> Result<Vec<ListedCase>, FormatError> {
         Err(error) => Err(FormatError(at_line(number, &error))),
     });
     cases.collect()
+}
+
+pub fn descriptions(text: &str) -> Result<Vec<CaseDescription>, FormatError> {
+    const MOST_KERNELS: usize = 1000;
+    let each = objects(text).map(|(number, line)| match serde_json::from_str(line) {
+        Ok(CaseDescription { kernels, .. }) if kernels.len() > MOST_KERNELS => {
+            Err(FormatError(format!("line {number} has more than {MOST_KERNELS} kernels")))
+        }
+        Ok(CaseDescription { kernels, .. }) if kernels.iter().any(|it| it.digest.is_empty()) => {
+            Err(FormatError(format!("line {number} has a kernel without a `digest`")))
+        }
+        Ok(description) => Ok(description),
+        Err(error) => Err(FormatError(at_line(number, &error))),
+    });
+    each.collect()
 }
 
 /// A stored file, in which lines that share an id are different cases.

@@ -203,6 +203,14 @@ impl State {
             let tag = format!("nv/{kind}/{tag}");
             result.details.extend(self.number(&tag).map(|number| (tag, number.to_string())));
         }
+        // The benchmark's own summaries, and CUPTI's, are its counters.
+        let tags = self.summaries.iter().flatten().map(|summary| &summary.tag);
+        for tag in tags.filter(|tag| !tag.starts_with("nv/") || tag.starts_with("nv/cupti/")) {
+            let value = self.datum(tag, "value").map(|value| Number::from(value).0);
+            if let Some(value) = value.filter(|value| value.is_finite()) {
+                result.details.insert(tag.clone(), value.to_string());
+            }
+        }
         (result, lacks_samples)
     }
 

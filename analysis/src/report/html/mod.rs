@@ -3,6 +3,7 @@
 
 mod data;
 mod environment;
+pub(super) mod kernels;
 mod overview;
 
 use maud::{Markup, html};
@@ -31,6 +32,7 @@ pub fn render(view: &View) -> String {
         nav {
             b { "primfleet" @if !view.info.suite.is_empty() { " · " (view.info.suite) } }
             @if !view.rows.is_empty() { a href="#cases" { "Cases" } }
+            @if !view.analysis.data.kernels.is_empty() { a href="#kernels" { "Kernels" } }
             @if measured { a href="#architectures" { "Architectures" } }
             @if omitted.is_some() { a href="#omitted" { "What did not run" } }
             @if !view.analysis.data.logs.logs.is_empty() { a href="#logs" { "Logs" } }
@@ -47,6 +49,8 @@ pub fn render(view: &View) -> String {
         @if !view.rows.is_empty() {
             .pair { (overview::groups(view)) (overview::heat_map(view)) }
             (listings(view))
+            (geomeans(view))
+            (kernels::section(&view.analysis.data.kernels))
             (cases(view))
         }
         @if measured { (architectures(view, &compared)) }
@@ -120,6 +124,23 @@ fn listings(view: &View) -> Markup {
                     }
                 }
                 @if listing.rows.len() > LISTED { footer { "The rest are in the table of cases." } }
+            }
+        }
+    }
+}
+
+fn geomeans(view: &View) -> Markup {
+    let geomeans = view.geomeans();
+    html! {
+        @if !geomeans.is_empty() {
+            section #geomeans {
+                h2 { "Geometric mean of the changes in time" }
+                .scroll { table {
+                    tbody {
+                        @for (label, text) in geomeans.iter().take(LISTED) { tr { th { (label) } td { (text) } } }
+                    }
+                } }
+                @if geomeans.len() > LISTED { footer { "The rest moved less, and are in the run's JSON." } }
             }
         }
     }

@@ -6,6 +6,7 @@ use crate::{
     Verdict,
     report::{
         groups::Group,
+        kernels::Changes,
         reproduce,
         traits::family_title,
         view::{Row, View},
@@ -42,12 +43,16 @@ pub fn groups(view: &View) -> Markup {
 }
 
 fn group(view: &View, index: usize, group: &Group, axis: (f64, f64)) -> Markup {
-    let name = group.verdict.name();
+    let (name, changes) = (group.verdict.name(), Changes::of(view, group));
+    let first_change = changes.as_ref().map(|changes| match changes.kernels.first() {
+        Some(kernel) => crate::report::kernels::line(kernel),
+        None => changes.title.clone(),
+    });
     html! {
         details class={ "finding " (name) } {
             summary {
                 span.tag { (group.label()) }
-                span { b { (group.title) } small { (group.extent) } }
+                span { b { (group.title) } small { (group.extent) } @if let Some(line) = first_change { small { (line) } } }
                 (strip(view, group, axis))
             }
             ul {
@@ -55,6 +60,7 @@ fn group(view: &View, index: usize, group: &Group, axis: (f64, f64)) -> Markup {
                     li { code { (row.id()) } br; small { (view.platforms[row.case.platform]) ": " (row.verdict.reason) } }
                 }
             }
+            @if let Some(changes) = &changes { (super::kernels::of_group(changes)) }
             a href="#cases" data-group=(index) { "Show " (count(group.rows.len(), "case")) " with intervals and rounds" }
             @if let Some(command) = reproduce::command(view, &group.rows) {
                 .command { code { (command) } button { "Copy" } }

@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 pub enum Right {
     /// Take work, fetch source and artifacts, and hand in results
     Agent,
-    /// Run code on every node; cancel, waive, mute, accept, import, prune and drain; includes reader
+    /// Run code on every node; fetch artifacts, cancel, waive, mute, accept, import, prune and drain; includes reader
     Submitter,
     /// See runs, reports, the web page and the metrics
     Reader,
@@ -63,6 +63,7 @@ const METHODS: &[(&str, Need)] = &[
     ("/primfleet.v1.Nights/ListNights", READER),
     ("/primfleet.v1.Nights/StartNight", SUBMITTER),
     ("/primfleet.v1.Runs/Cancel", SUBMITTER),
+    ("/primfleet.v1.Runs/FetchArtifacts", SUBMITTER),
     ("/primfleet.v1.Runs/FetchReport", READER),
     ("/primfleet.v1.Runs/GetRun", READER),
     ("/primfleet.v1.Runs/Import", SUBMITTER),

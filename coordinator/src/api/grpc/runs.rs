@@ -2,9 +2,9 @@
 
 use anyhow::{Result, bail};
 use primfleet_analysis::files::RUN_FILES;
-use primfleet_model::{FailOn, Waiver};
+use primfleet_model::{FailOn, Measure, Waiver, checked_archs};
 use primfleet_proto::{
-    DeviceList, FileChunk, ImportRequest, ImportResponse, ListDevicesRequest, ListRunsRequest,
+    DeviceList, FetchArtifactsRequest, FileChunk, ImportRequest, ImportResponse, ListDevicesRequest, ListRunsRequest,
     RunList, RunRequest, RunStatus, SetDeviceRequest, SubmitRequest, Wire, runs_server,
 };
 use tonic::Request;
@@ -86,6 +86,12 @@ impl runs_server::Runs for RunsService {
     async fn fetch_report(&self, request: Request<RunRequest>) -> Answer<Streamed<FileChunk>> {
         stream(|sink| send_report(self.0.clone(), request.into_inner(), sink))
     }
+
+    type FetchArtifactsStream = Streamed<FileChunk>;
+
+    async fn fetch_artifacts(&self, request: Request<FetchArtifactsRequest>) -> Answer<Streamed<FileChunk>> {
+        stream(|sink| send_artifacts(self.0.clone(), request.into_inner(), sink))
+    }
 }
 
 fn submission(request: Request<SubmitRequest>) -> Result<Submission> {
@@ -99,7 +105,15 @@ fn submission(request: Request<SubmitRequest>) -> Result<Submission> {
             ))
         })
     });
+    let measure = match request.measure.as_str() {
+        "" => None,
+        name => Some(name.parse::<Measure>().map_err(|_| {
+            RequestError::BadInput(format!("a run measures changed or all, not `{name:.80}`"))
+        })?),
+    };
     Ok(Submission {
+        measure,
+        budget_ms: request.budget_ms,
         rebuild: request.rebuild,
         waivers: request.waivers.iter().cloned().map(Wire::from_wire).map(signed).collect(),
         fail_on: fail_on.collect::<Result<_, _>>()?,
@@ -119,6 +133,15 @@ async fn send_report(runs: Runs, request: RunRequest, sink: Sink<FileChunk>) -> 
             let file = tokio::fs::File::open(folder.join(name)).await?;
             sink.copy(file, |data| Ok(FileChunk { name: name.into(), data })).await?;
         }
+    }
+    Ok(())
+}
+
+async fn send_artifacts(runs: Runs, request: FetchArtifactsRequest, sink: Sink<FileChunk>) -> Result<()> {
+    let archs = checked_archs(&request.archs).map_err(RequestError::BadInput)?;
+    for ((arch, side), path) in runs.artifacts(run_id(&request.run)?, &archs).await? {
+        let (name, file) = (format!("{arch}/{}", side.name()), tokio::fs::File::open(path).await?);
+        sink.copy(file, |data| Ok(FileChunk { name: name.clone(), data })).await?;
     }
     Ok(())
 }

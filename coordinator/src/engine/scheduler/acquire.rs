@@ -9,6 +9,7 @@ use rand::Rng;
 
 use super::{
     ArchRunId, Environment, Scheduler, UnknownAgent,
+    describe::Stage,
     fleet::Agent,
     platform_run::PlatformRun,
     run::{ArchRun, BuildState, Site},
@@ -70,6 +71,9 @@ impl Scheduler {
                 return node_is_idle.then(|| self.grant(at, &site, Work::Build(side.into())));
             }
             self.plan(at, environment);
+            if let Some(platform) = self.next_description(at, &site) {
+                return Some(self.grant(at, &site, Work::Describe(platform)));
+            }
             if let Some(shard) = self.next_shard(at, &site) {
                 return Some(self.grant(at, &site, Work::Shard(shard)));
             }
@@ -185,6 +189,7 @@ impl Scheduler {
                 let commit = run.commit(at.1, Side::try_from(*side).unwrap_or_default()).to_owned();
                 lease::Work::Build(Build { commit, grid: run.spec.grid, clean: run.spec.rebuild })
             }
+            Work::Describe(platform) => lease::Work::Describe(self.description_lease(at, *platform)),
             Work::Shard(shard) => {
                 let cases = || shard.cases.iter().map(|&case| &arch_run.cases[case as usize]);
                 let mut base_cases: Vec<_> = cases().filter_map(|case| case.base.clone()).collect();
@@ -220,6 +225,6 @@ impl ArchRun {
     pub(super) fn has_work(&self) -> bool {
         !self.is_built()
             || self.platforms.is_empty()
-            || self.platforms.iter().any(|platform_run| platform_run.waiting > 0)
+            || self.platforms.iter().any(|it| it.waiting > 0 || it.description.stage == Stage::Needed)
     }
 }

@@ -1,9 +1,9 @@
 //! The steps that a run takes by itself: planning, new waves, time limits, its end.
 
 use primfleet_model::{Millis, Side};
-use primfleet_proto::journal::{Plan, Platform, SideFailed, Stop, fact::Kind};
+use primfleet_proto::journal::{Plan, Platform, SideFailed, Stop, Wave, fact::Kind};
 
-use super::{ArchRunId, Environment, Scheduler, plan, run::BuildState};
+use super::{ArchRunId, Environment, Scheduler, describe::Stage, plan, run::BuildState};
 
 /// How long a run waits for an architecture that no agent has ever offered: enough for an agent
 /// that was started with the submission, and no more, since it is most often a typing mistake.
@@ -27,13 +27,37 @@ impl Scheduler {
             );
         }
         for at in self.open_archs().map(|(at, _)| at).collect::<Vec<_>>() {
-            if let Some(message) = self.reason_to_give_up(at, environment) {
+            if self.has_only_optional_rounds(at) && self.is_out_of_time_or_devices(at) {
+                self.end_optional_rounds(at);
+            } else if let Some(message) = self.reason_to_give_up(at, environment) {
                 self.give_up(at, message);
             } else {
                 self.confirm_lone_build_failures(at);
                 self.settle(at);
             }
         }
+    }
+
+    /// Whether all that is left is paid for by the time budget. Without it, the run is still complete.
+    fn has_only_optional_rounds(&self, at: ArchRunId) -> bool {
+        let platforms = &self.arch_run(at).platforms;
+        !platforms.is_empty()
+            && platforms.iter().all(|it| {
+                (it.finished || it.budget_end_ms.is_some()) && it.description.stage == Stage::Done
+            })
+    }
+
+    fn is_out_of_time_or_devices(&self, at: ArchRunId) -> bool {
+        self.now >= self.runs[&at.0].spec.deadline_unix_ms
+            || self.why_waiting(self.arch_run(at)).is_some()
+    }
+
+    fn end_optional_rounds(&mut self, at: ArchRunId) {
+        self.release_all(at);
+        for platform in 0..self.arch_run(at).platforms.len() as u32 {
+            self.decide(at, Kind::Wave(Wave { platform, ..Wave::default() }));
+        }
+        self.settle(at);
     }
 
     fn reason_to_give_up(&self, at: ArchRunId, environment: &impl Environment) -> Option<String> {
@@ -126,8 +150,11 @@ impl Scheduler {
         for platform in 0..self.arch_run(at).platforms.len() {
             let (arch_run, run) = (self.arch_run(at), &self.runs[&at.0]);
             let platform_run = &arch_run.platforms[platform];
+            // Its description may show that a case needs no rounds.
+            let is_ready = !run.spec.skip_same_code || platform_run.description.stage == Stage::Done;
             if !arch_run.is_finished()
                 && !platform_run.finished
+                && is_ready
                 && platform_run.waiting + platform_run.leased == 0
             {
                 let wave = run.next_wave(at.1, platform);

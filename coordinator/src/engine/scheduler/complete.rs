@@ -6,12 +6,12 @@ use primfleet_model::{Side, Status, rule::invocation_time};
 use primfleet_proto::{
     BuildFailed, Built, Invocation, ListedCase,
     complete_request::Outcome,
-    journal::{ShardGrant, ShardResult, SideBuilt, SideFailed, fact::Kind},
+    journal::{ShardGrant, ShardResult, SideBuilt, SideFailed, fact::Kind, grant::Work},
 };
 
 use super::{
     ArchRunId, Environment, Record, Scheduler, results,
-    run::{ArchRun, BuildState, Faults, Site, built_side, granted_shard},
+    run::{ArchRun, BuildState, Faults, Site, built_side},
     shard::is_second_opinion,
 };
 
@@ -32,8 +32,12 @@ impl Scheduler {
         };
         let (at, site) = (held.at, held.site.clone());
         let grant = self.arch_run(at).grants[&lease].clone();
-        match (outcome, built_side(&grant), granted_shard(&grant)) {
-            (Outcome::Measured(measured), _, Some(shard)) => {
+        match (outcome, built_side(&grant), &grant.work) {
+            (Outcome::Described(described), _, Some(Work::Describe(platform))) => {
+                self.release(lease);
+                self.described(at, *platform, described);
+            }
+            (Outcome::Measured(measured), _, Some(Work::Shard(shard))) => {
                 match check(self.arch_run(at), shard, measured.invocations) {
                     Ok(invocations) => self.measured(at, &site, lease, shard, invocations),
                     Err(reason) => self.node_fault(at, &site, lease, &reason),

@@ -8,6 +8,7 @@ mod acquire;
 mod advance;
 mod complete;
 mod costs;
+mod describe;
 mod fleet;
 mod leases;
 mod plan;
@@ -17,6 +18,7 @@ mod progress;
 pub(super) mod results;
 pub(super) mod run;
 mod shard;
+mod waves;
 #[cfg(test)]
 pub mod tests;
 
@@ -209,9 +211,12 @@ impl Scheduler {
         }
     }
 
+    /// A run's report reads its artifacts, so they are in use until that is stored.
     pub fn artifacts_in_use(&self) -> Vec<String> {
-        let artifacts = self.open_archs().flat_map(|(_, arch_run)| arch_run.artifacts());
-        artifacts.map(str::to_owned).collect()
+        let archs = || self.runs.values().flat_map(|run| &run.archs);
+        let platforms = archs().flat_map(|arch_run| &arch_run.platforms);
+        let objects = platforms.map(|platform_run| platform_run.description.objects.as_str());
+        archs().flat_map(|arch_run| arch_run.artifacts()).chain(objects).map(str::to_owned).collect()
     }
 
     /// The recipe and commit of an open build lease.

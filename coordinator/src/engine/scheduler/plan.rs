@@ -1,18 +1,14 @@
-//! Which cases a run measures, and how many rounds each gets next.
+//! Which cases a run measures.
 
 use std::collections::{HashMap, HashSet};
 
-use primfleet_model::{
-    CaseIndex, Policy,
-    rule::{self, Assessment, CaseRounds, Health, Round},
-};
+use primfleet_model::{CaseIndex, Policy};
 use primfleet_proto::{
     ListedCase,
-    journal::{PlannedCase, Spec, Wave},
+    journal::{PlannedCase, Spec},
 };
 use regex::{Regex, RegexSet};
 
-use super::{platform_run::CaseState, run::Run};
 use crate::engine::grid;
 
 /// The id of a case at base and at head. One that a side does not list means that it lacks the case.
@@ -44,7 +40,11 @@ pub fn select(
         let muted = mutes.is_match(head) || mutes.is_match(base);
         let base = in_base.get(base).map(|&case| case.clone());
         let head = in_head.get(head).map(|&case| case.clone());
-        PlannedCase { base, head, resolution, smallest_effect, max_rounds, muted }
+        let same_code = spec.skip_same_code
+            && base.as_ref().zip(head.as_ref()).is_some_and(|(base, head)| {
+                base.case == head.case && !base.code.is_empty() && base.code == head.code
+            });
+        PlannedCase { base, head, resolution, smallest_effect, max_rounds, muted, same_code }
     });
     Ok(planned.filter(|case| case.base.is_some() || case.head.is_some()).collect())
 }
@@ -80,60 +80,4 @@ fn comparisons<'a>(
 
 fn by_id(cases: &[ListedCase]) -> HashMap<&str, &ListedCase> {
     cases.iter().map(|case| (case.case.as_str(), case)).collect()
-}
-
-impl Run {
-    /// A platform's part of the run's false-alarm budget.
-    pub fn share(&self, arch: usize) -> f64 {
-        1.0 / (self.archs.len() * self.archs[arch].platforms.len()) as f64
-    }
-
-    /// The rounds to add to a platform whose planned rounds are all in.
-    pub fn next_wave(&self, arch: usize, platform: usize) -> Wave {
-        let (plan, states) = (&self.archs[arch].cases, &self.archs[arch].platforms[platform].cases);
-        let more: Vec<u32> = match self.spec.fixed_rounds {
-            0 => {
-                // Dropped slots are no rounds, and the report never sees them.
-                let ran = |round: &&Round| **round != Round::default();
-                let rounds: Vec<Vec<Round>> = states
-                    .iter()
-                    .map(|state| state.rounds.iter().filter(ran).copied().collect())
-                    .collect();
-                let cases = plan.iter().zip(states).zip(&rounds).map(|((case, state), rounds)| {
-                    CaseRounds {
-                        policy: case.policy(),
-                        in_base: case.base.is_some(),
-                        in_head: case.head.is_some(),
-                        comparable: state.methods.agree(),
-                        rounds,
-                    }
-                });
-                let assessments = rule::assess(&cases.collect::<Vec<_>>(), self.share(arch));
-                more_rounds(&assessments, states, self.spec.least_rounds)
-            }
-            fixed => states.iter().map(|state| fixed - state.slots.len() as u32).collect(),
-        };
-        let growing = (0..plan.len()).filter(|&case| more[case] > 0);
-        let (cases, rounds) =
-            growing.map(|case| (case as u32, states[case].slots.len() as u32 + more[case])).unzip();
-        Wave { platform: platform as u32, cases, rounds }
-    }
-}
-
-/// What the rule asks for each case, and as many rounds for the neighbours that it needs.
-fn more_rounds(assessments: &[Assessment], states: &[CaseState], least_rounds: u32) -> Vec<u32> {
-    let own = assessments.iter().zip(states).map(|(assessment, state)| {
-        let least = if assessment.health == Health::Works { least_rounds } else { 0 };
-        assessment.more_rounds.max(least.saturating_sub(state.slots.len() as u32))
-    });
-    let mut more: Vec<u32> = own.collect();
-    for (assessment, state) in assessments.iter().zip(states).filter(|(it, _)| it.needs_neighbours)
-    {
-        for &neighbour in state.neighbours.iter() {
-            if matches!(assessments[neighbour].health, Health::Works | Health::New) {
-                more[neighbour] = more[neighbour].max(assessment.more_rounds);
-            }
-        }
-    }
-    more
 }

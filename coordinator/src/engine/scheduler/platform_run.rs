@@ -1,18 +1,22 @@
 //! The rounds of a run's cases on one platform.
 
-use std::{collections::HashMap, sync::Arc};
+use std::{
+    collections::{BTreeMap, HashMap},
+    sync::Arc,
+};
 
 use primfleet_model::{
-    Platform, Side, Status,
+    Millis, Platform, Side, Status,
     rule::{Round, TimingMethods},
 };
 use primfleet_proto::{
-    Device,
-    journal::{self, PlannedCase, ShardGrant, ShardResult, Wave},
+    Described, Device,
+    journal::{self, PlannedCase, ShardGrant, ShardResult, Spec, Wave},
 };
 
 use super::{
     costs::Costs,
+    describe::{Description, Stage},
     results::{self, ShardCaseResult, items},
     run::Site,
 };
@@ -43,6 +47,10 @@ pub struct CaseState {
     /// What has come of each slot so far.
     pub rounds: Vec<Round>,
     pub methods: TimingMethods,
+    /// For each of the run's metrics: its values at base and at head, by round.
+    pub counters: Vec<BTreeMap<usize, (f64, f64)>>,
+    /// It gets no rounds, since both sides run the same code on the same input.
+    pub same_code: bool,
     /// How many of the slots are waiting.
     pub waiting: usize,
     /// The number of the device that ran it last, which has its kernels compiled and verified.
@@ -75,10 +83,20 @@ pub struct PlatformRun {
     pub hung_cases: Vec<String>,
     /// The length of all invocations, discarded ones too.
     pub busy_ms: u64,
+    /// What that was when the time budget was first drawn on.
+    pub busy_before_budget_ms: Option<Millis>,
+    /// Set while the budget pays for the wave: what `busy_ms` will be when that is spent.
+    pub budget_end_ms: Option<Millis>,
+    pub description: Description,
 }
 
 impl PlatformRun {
-    pub fn new(arch: &str, platform: &journal::Platform, cases: &[PlannedCase]) -> PlatformRun {
+    pub fn new(spec: &Spec, arch: &str, platform: &journal::Platform, cases: &[PlannedCase]) -> PlatformRun {
+        let state = |case: &PlannedCase| CaseState {
+            counters: vec![BTreeMap::new(); spec.metrics.len()],
+            same_code: case.same_code,
+            ..CaseState::default()
+        };
         let guess =
             |case: &PlannedCase| case.head.iter().chain(&case.base).next().map_or(0.0, |c| c.cost);
         PlatformRun {
@@ -87,7 +105,7 @@ impl PlatformRun {
                 model: platform.model.clone(),
                 partition: platform.partition.clone(),
             },
-            cases: cases.iter().map(|_| CaseState::default()).collect(),
+            cases: cases.iter().map(state).collect(),
             costs: Costs::new(&cases.iter().map(guess).collect::<Vec<_>>()),
             homes: HashMap::new(),
             wave: Vec::new(),
@@ -97,6 +115,10 @@ impl PlatformRun {
             finished: false,
             hung_cases: Vec::new(),
             busy_ms: 0,
+            busy_before_budget_ms: None,
+            budget_end_ms: None,
+            // Tuning compares no commits.
+            description: Description::of(if spec.grid { &[] } else { cases }),
         }
     }
 
@@ -110,8 +132,26 @@ impl PlatformRun {
         self.wave.iter().map(|&case| self.costs.of(case) * open(case) as f64).sum()
     }
 
+    pub fn is_finished(&self) -> bool {
+        self.finished && self.description.stage == Stage::Done
+    }
+
+    pub fn describe(&mut self, spec: &Spec, described: &Described) {
+        let description = &mut self.description;
+        description.stage = Stage::Done;
+        description.objects.clone_from(&described.objects);
+        description.problem.clone_from(&described.problem);
+        for (&case, (base, head)) in description.cases.iter().zip(described.base.iter().zip(&described.head)) {
+            self.cases[case].same_code = spec.skip_same_code && base.is_same_as(head);
+        }
+    }
+
     pub fn add_wave(&mut self, wave: &Wave) {
         self.finished = wave.cases.is_empty();
+        self.budget_end_ms = wave.budget_left_ms.map(|left| self.busy_ms.saturating_add(left));
+        if self.budget_end_ms.is_some() {
+            self.busy_before_budget_ms.get_or_insert(self.busy_ms);
+        }
         for (&case, &total) in wave.cases.iter().zip(&wave.rounds) {
             let state = &mut self.cases[case as usize];
             let added = total as usize - state.slots.len();
@@ -139,6 +179,7 @@ impl PlatformRun {
 
     pub fn record(
         &mut self,
+        spec: &Spec,
         plan: &[PlannedCase],
         shard: &ShardGrant,
         site: &Site,
@@ -155,6 +196,7 @@ impl PlatformRun {
                 result.samples_ns.iter().sum::<f64>() / 1e9;
         }
         self.note_neighbours(&sent);
+        self.note_counters(spec, &sent);
         let rounds = results::rounds(&sent);
         let among_flaky_cases = rounds.iter().any(|(&case, round)| {
             let paired = plan[case].base.is_some() && plan[case].head.is_some();
@@ -200,6 +242,24 @@ impl PlatformRun {
         if !hung && !sampled.is_empty() {
             self.costs.observe(&sampled, counted.map(|i| i.duration_ms as f64 / 1e3).sum());
         }
+        if self.budget_end_ms.is_some_and(|end| self.busy_ms >= end) {
+            self.wave.clone().into_iter().for_each(|case| self.drop_waiting(case));
+        }
+    }
+
+    fn note_counters(&mut self, spec: &Spec, sent: &[ShardCaseResult]) {
+        for (at, metric) in spec.metrics.iter().enumerate() {
+            let values = |side: Side| {
+                let counted = sent.iter().filter(move |it| it.side == side && it.discarded.is_none());
+                counted.filter_map(|it| Some(((it.case, it.round), it.result.counter(&metric.name)?)))
+            };
+            let at_base: HashMap<_, _> = values(Side::Base).collect();
+            for ((case, round), head) in values(Side::Head) {
+                if let Some(&base) = at_base.get(&(case, round)) {
+                    self.cases[case].counters[at].insert(round, (base, head));
+                }
+            }
+        }
     }
 
     fn note_neighbours(&mut self, sent: &[ShardCaseResult]) {
@@ -218,10 +278,14 @@ impl PlatformRun {
     fn pause_if_hopeless(&mut self, case: usize) {
         let total = Round::total(&self.cases[case].rounds);
         if total.base.never_works() || total.head.never_works() {
-            for slot in 0..self.cases[case].slots.len() {
-                if self.cases[case].slots[slot] == Slot::Waiting {
-                    self.set(case, slot, Slot::Dropped);
-                }
+            self.drop_waiting(case);
+        }
+    }
+
+    fn drop_waiting(&mut self, case: usize) {
+        for slot in 0..self.cases[case].slots.len() {
+            if self.cases[case].slots[slot] == Slot::Waiting {
+                self.set(case, slot, Slot::Dropped);
             }
         }
     }

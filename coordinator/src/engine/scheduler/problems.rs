@@ -66,6 +66,14 @@ impl Run {
                 ));
             }
             notes.extend(build_notes(arch_run));
+            let problems = arch_run.platforms.iter().map(|it| &it.description.problem);
+            notes.extend(problems.filter(|problem| !problem.is_empty()).map(|problem| {
+                format!(
+                    "On {}, the cases' kernels are unknown, so no case is skipped for them: {}",
+                    arch_run.arch,
+                    shortened(problem, 500)
+                )
+            }));
         }
         let planned = || self.archs.iter().filter(|arch_run| !arch_run.cases.is_empty());
         for pattern in planned().next().map_or(&[][..], |first| &first.unmatched_policies) {

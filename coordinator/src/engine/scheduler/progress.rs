@@ -7,6 +7,7 @@ use primfleet_proto::journal::device_record::Withdrawn;
 
 use super::{
     Scheduler,
+    describe::Stage,
     platform_run::PlatformRun,
     run::{ArchRun, Site, built_side},
 };
@@ -57,10 +58,14 @@ impl Scheduler {
             Some(format!("{side} on {}", Site::of(grant).hostname))
         });
         let building = building.collect::<Vec<_>>().join(", ");
+        let is_only_describing =
+            |it: &PlatformRun| it.description.stage == Stage::Leased && it.leased == 0;
         let (state, detail) = if arch_run.is_finished() {
             (RunState::Finished, String::new())
         } else if !building.is_empty() {
             (RunState::Building, building)
+        } else if arch_run.platforms.iter().any(is_only_describing) {
+            (RunState::Measuring, "finding out which cases changed".into())
         } else if !arch_run.grants.is_empty() {
             (RunState::Measuring, String::new())
         } else if let Some(why_waiting) = self.why_waiting(arch_run) {
@@ -93,7 +98,7 @@ impl Scheduler {
         let arch = &arch_run.arch;
         if self.fleet.available(arch).next().is_some() {
             let stranded = |platform_run: &&PlatformRun| {
-                !platform_run.finished && self.peers(arch_run, platform_run).is_empty()
+                !platform_run.is_finished() && self.peers(arch_run, platform_run).is_empty()
             };
             let platform = &arch_run.platforms.iter().find(stranded)?.platform;
             let name = format!("{} {}", platform.model, platform.partition);
@@ -132,7 +137,8 @@ impl Scheduler {
         let mut demand = BTreeMap::new();
         for (_, arch_run) in self.open_archs() {
             let wanted = if arch_run.is_built() && !arch_run.platforms.is_empty() {
-                arch_run.platforms.iter().map(|platform_run| platform_run.waiting).sum()
+                let needed = |it: &PlatformRun| it.waiting + usize::from(it.description.stage == Stage::Needed);
+                arch_run.platforms.iter().map(needed).sum()
             } else {
                 arch_run.unbuilt().count().max(1).saturating_sub(arch_run.grants.len())
             };

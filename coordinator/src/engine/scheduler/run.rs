@@ -10,7 +10,7 @@ use primfleet_proto::{
 use prost::Message;
 use sha2::{Digest, Sha256};
 
-use super::platform_run::PlatformRun;
+use super::{describe::Stage, platform_run::PlatformRun};
 
 /// Where a lease runs.
 #[derive(Clone, Debug, PartialEq)]
@@ -105,7 +105,7 @@ impl Run {
     pub fn apply(&mut self, fact: &Fact) {
         match &fact.kind {
             Some(Kind::Ended(at)) => self.ended = Some(*at),
-            Some(kind) => self.archs[fact.target as usize].apply(kind),
+            Some(kind) => self.archs[fact.target as usize].apply(&self.spec, kind),
             None => {}
         }
     }
@@ -197,11 +197,11 @@ impl ArchRun {
                 | (BuildState::Built(_) | BuildState::Failed(_), BuildState::Failed(_))
         );
         let measured = !self.platforms.is_empty()
-            && self.platforms.iter().all(|platform_run| platform_run.finished);
+            && self.platforms.iter().all(PlatformRun::is_finished);
         self.stop.is_some() || unbuildable || measured
     }
 
-    fn apply(&mut self, kind: &Kind) {
+    fn apply(&mut self, spec: &Spec, kind: &Kind) {
         match kind {
             Kind::Pinned(toolchain) => {
                 self.toolchain = Some(toolchain.clone());
@@ -231,7 +231,7 @@ impl ArchRun {
                 let platforms = plan
                     .platforms
                     .iter()
-                    .map(|platform| PlatformRun::new(&self.arch, platform, &plan.cases));
+                    .map(|platform| PlatformRun::new(spec, &self.arch, platform, &plan.cases));
                 self.platforms = platforms.collect();
                 // The plan now holds what is needed of the listings, which are large.
                 for state in [&mut self.base, &mut self.head] {
@@ -246,23 +246,36 @@ impl ArchRun {
                     self.platforms[shard.platform as usize]
                         .lease(shard, &Site::of(grant).device.id);
                 }
+                self.set_description(grant, Stage::Leased);
                 self.grants.insert(grant.lease, grant.clone());
             }
             Kind::Released(lease) => {
-                if let Some(shard) = self.grants.remove(lease).as_ref().and_then(granted_shard) {
+                let Some(grant) = self.grants.remove(lease) else { return };
+                if let Some(shard) = granted_shard(&grant) {
                     self.platforms[shard.platform as usize].release(shard);
                 }
+                self.set_description(&grant, Stage::Needed);
+            }
+            Kind::Described(fact) => {
+                let described = fact.described.clone().unwrap_or_default();
+                self.platforms[fact.platform as usize].describe(spec, &described);
             }
             Kind::Measured(result) => {
                 if let Some(grant) = self.grants.remove(&result.lease)
                     && let Some(shard) = granted_shard(&grant)
                 {
                     let platform_run = &mut self.platforms[shard.platform as usize];
-                    platform_run.record(&self.cases, shard, &Site::of(&grant), result);
+                    platform_run.record(spec, &self.cases, shard, &Site::of(&grant), result);
                 }
             }
             Kind::Stopped(stop) => self.stop = Some(stop.clone()),
             Kind::Ended(_) => {}
+        }
+    }
+
+    fn set_description(&mut self, grant: &Grant, stage: Stage) {
+        if let Some(Work::Describe(platform)) = grant.work {
+            self.platforms[platform as usize].description.stage = stage;
         }
     }
 

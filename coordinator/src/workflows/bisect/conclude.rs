@@ -18,9 +18,20 @@ impl Bisector {
         last: Option<&Analysis>,
     ) -> Result<()> {
         let (_, repository) = self.runs.suite(&status.suite)?;
+        // Only the problems and the metrics of the ends bear on the answer.
+        let (mut problems, mut metrics) = (BTreeSet::new(), BTreeMap::new());
+        for &run in &status.runs {
+            let ends = self.runs.status(run).await?;
+            if (&ends.base_commit, &ends.head_commit) == (&status.good_commit, &status.bad_commit) {
+                problems.extend(ends.problems.iter().map(|p| format!("{}: {}", p.arch, p.message)));
+                let analysis = self.runs.outcome(run).await?;
+                metrics.extend(analysis.rows().filter_map(|(key, row)| Some((key, row.metric.clone()?))));
+            }
+        }
         let mut groups = BTreeMap::<_, Vec<Effect>>::new();
         for (on, suspect) in search.suspects() {
             let effect = Effect::new(on.clone(), suspect.slowdown.map(f64::exp_m1));
+            let effect = Effect { metric: metrics.get(on).cloned(), ..effect };
             groups.entry((suspect.span, suspect.limit)).or_default().push(effect);
         }
         for ((span, limit), mut cases) in groups {
@@ -41,14 +52,6 @@ impl Bisector {
         let abandoned = search.abandoned().join(", ");
         if status.stopped.is_empty() && !abandoned.is_empty() {
             status.stopped = format!("the fleet keeps failing to compare commits on {abandoned}");
-        }
-        // Only the problems of the ends bear on the answer; the others were skipped.
-        let mut problems = BTreeSet::new();
-        for &run in &status.runs {
-            let run = self.runs.status(run).await?;
-            if (&run.base_commit, &run.head_commit) == (&status.good_commit, &status.bad_commit) {
-                problems.extend(run.problems.iter().map(|p| format!("{}: {}", p.arch, p.message)));
-            }
         }
         status.notes.extend(problems);
         let doubtful = last.map_or(0, |last| last.count(Verdict::Inconclusive));

@@ -230,6 +230,7 @@ fn run_spec(ends: &Spec, Comparison { span, archs, cases }: Comparison, all: &[S
         head_commit: all[span.head].clone(),
         archs,
         cases: if cases.is_empty() { ends.cases.clone() } else { exact_cases(cases) },
+        skip_same_code: true,
         ..ends.clone()
     }
 }

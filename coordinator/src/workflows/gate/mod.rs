@@ -5,7 +5,7 @@ pub mod waivers;
 
 use anyhow::{Result, bail};
 pub use mutes::Mutes;
-use primfleet_model::{FailOn, Gate, RunStatus, Waiver};
+use primfleet_model::{FailOn, Gate, Measure, Millis, RunStatus, Waiver};
 use primfleet_proto::{Wire, journal::Spec};
 
 use crate::{
@@ -26,6 +26,9 @@ pub struct Submission {
     /// Empty for a run that neither supersedes another nor can be superseded.
     pub supersede_key: String,
     pub cancel_if_unattended: bool,
+    /// These two take the place of the suite's.
+    pub measure: Option<Measure>,
+    pub budget_ms: Option<Millis>,
 }
 
 pub struct Submitter(pub Runs);
@@ -39,6 +42,8 @@ impl Submitter {
             fail_on,
             supersede_key,
             cancel_if_unattended,
+            measure,
+            budget_ms,
         } = submission;
         if by_flag.len() > MOST_WAIVERS {
             bail!(RequestError::BadInput(format!("a run has at most {MOST_WAIVERS} waivers")));
@@ -49,6 +54,9 @@ impl Submitter {
         by_flag.iter().try_for_each(Waiver::check).map_err(RequestError::BadInput)?;
         let (suite, repository) = self.0.suite(&scope.suite)?;
         let mut spec = self.0.spec(scope).await?;
+
+        spec.skip_same_code = measure.unwrap_or(suite.measure) == Measure::Changed;
+        spec.budget_ms = budget_ms.or(spec.budget_ms);
 
         let mut waivers = by_flag.clone();
         for trailer in waivers::trailers(repository, &spec.base_commit, &spec.head_commit).await? {

@@ -35,10 +35,9 @@ pub fn of_run(run: RunId, analysis: &Analysis, known: &[Finding]) -> Vec<Finding
     let new =
         analysis.rows().filter(|(_, row)| row.is_worse() && !recorded.contains_key(&row.case));
     let finding = |(key, row): (CaseKey, &VerdictRow)| {
-        let change = row.change.filter(|_| row.verdict == Verdict::Regressed);
+        let effect = Effect::of(key, row);
         let mut finding = Finding {
             suite: info.suite.clone(),
-            effect: Effect::new(key, change),
             size: info.size,
             seed: info.seed,
             base_commit: info.base_commit.clone(),
@@ -46,7 +45,8 @@ pub fn of_run(run: RunId, analysis: &Analysis, known: &[Finding]) -> Vec<Finding
             good_commit: info.base_commit.clone(),
             last_run: run,
             last_verdict: row.verdict,
-            last_change: change,
+            last_change: effect.change,
+            effect,
             ..Finding::default()
         };
         if row.waiver.is_some() {
@@ -85,7 +85,7 @@ fn accounts_for(finding: &Finding, row: &VerdictRow, margin: f64) -> bool {
         (FindingState::Open, _) => true,
         (FindingState::Accepted, None) => row.verdict != Verdict::Regressed,
         (FindingState::Accepted, Some(accepted)) => {
-            let least = row.change_low.or(row.change);
+            let least = row.metric_change.or(row.change_low).or(row.change);
             row.verdict == Verdict::Regressed && least.is_some_and(|it| it <= accepted + margin)
         }
         (FindingState::Fixed | FindingState::Removed, _) => false,
@@ -145,11 +145,14 @@ impl Recheck {
                 {
                     return;
                 }
-                finding.state = state_after(found, row);
-                (finding.last_verdict, finding.last_change) = (row.verdict, row.change);
+                finding.state = match finding.effect.metric {
+                    Some(_) if matches!(row.verdict, Verdict::Unchanged | Verdict::Improved) => FindingState::Fixed,
+                    _ => state_after(found, row),
+                };
+                (finding.last_verdict, finding.last_change) = (row.verdict, row.worsening());
                 // A case that works again, but slowly, is from now on a slowdown to be ruled out.
                 if found.is_none() && row.verdict == Verdict::Regressed {
-                    finding.effect = Effect::new(finding.effect.key.clone(), row.change);
+                    finding.effect = Effect::of(finding.effect.key.clone(), row);
                 }
             }
             None if self.outcome.reading(key) == Some(Reading::Absent) => {

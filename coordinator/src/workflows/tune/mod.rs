@@ -56,6 +56,8 @@ impl Tuner {
             base_commit: String::new(),
             grid: true,
             gate: None,
+            metrics: Vec::new(),
+            budget_ms: Some(0),
             origin: Origin::Tune.into(),
             background: true,
             notes: vec![NOTE.into()],

@@ -124,13 +124,15 @@ fn a_mute_of_the_last_case_does_not_hide_a_crash_at_exit() {
 /// Twelve cases on three devices. `case1` has `status` if `case0` ran before it and `fails` says so.
 fn after_another_case(status: Status, fails: impl Fn(Side, u64) -> bool) -> ExitStatus {
     let (mut rig, run) = Rig::with_run(12, &["a", "b", "c"]);
+    let leases = std::cell::Cell::new(0);
     rig.work(&["a.0", "b.0", "c.0"], |rig, _, lease| {
+        leases.set(leases.get() + 1);
         let mut corrupted = None;
         rig.outcome(lease, |side, case| {
             if case == "case0" {
                 corrupted = Some(side);
             }
-            let hit = case == "case1" && corrupted == Some(side) && fails(side, lease.id);
+            let hit = case == "case1" && corrupted == Some(side) && fails(side, leases.get());
             (if hit { status } else { Status::Ok }, 1e3)
         })
     });

@@ -148,6 +148,7 @@ impl Rig {
                     ..Default::default()
                 })
             }
+            Work::Describe(_) => unreachable!("no case is listed as describable"),
             Work::Shard(shard) => {
                 let sides = [(Side::Base, &shard.base_cases), (Side::Head, &shard.head_cases)];
                 let invocations = sides.map(|(side, cases)| {
