@@ -15,7 +15,7 @@ const FILES: &[&str] = &[
     "primfleet/journal/journal.proto",
 ];
 /// The messages that are printed as JSON.
-const JSON_MESSAGES: &[&str] = 
+const JSON_MESSAGES: &[&str] =
     &["ListedCase", "Candidate", "CaseResult", "CaseDescription", "LaunchedKernel", "Pruned"];
 /// The enums that the model defines, so that each has one type on both sides of the wire.
 const MODEL_ENUMS: &[(&str, &str)] = &[

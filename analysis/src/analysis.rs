@@ -71,8 +71,12 @@ impl Analysis {
             kernel_set: Option<u32>,
         }
         let rows = self.rows().zip(&self.data.cases);
-        let rows =
-            rows.map(|((key, row), case)| Row { key, row, renamed_from: &case.renamed_from, kernel_set: case.kernel_set });
+        let rows = rows.map(|((key, row), case)| Row {
+            key,
+            row,
+            renamed_from: &case.renamed_from,
+            kernel_set: case.kernel_set,
+        });
         let counts = BTreeMap::from(Verdict::ALL.map(|verdict| (verdict, self.count(verdict))));
         let mut json = json!(self.data.info);
         json["format_version"] = FORMAT_VERSION.into();

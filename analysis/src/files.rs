@@ -25,8 +25,18 @@ pub const JUNIT: &str = "junit.xml";
 pub const FAILURES_JSON: &str = "failures.json";
 pub const FAILURES_TEXT: &str = "failures.log";
 
-pub const RUN_FILES: [&str; 10] =
-    [VERDICTS, RESULTS, SAMPLES, KERNELS, METRICS, PAGE, SUMMARY, JUNIT, FAILURES_JSON, FAILURES_TEXT];
+pub const RUN_FILES: [&str; 10] = [
+    VERDICTS,
+    RESULTS,
+    SAMPLES,
+    KERNELS,
+    METRICS,
+    PAGE,
+    SUMMARY,
+    JUNIT,
+    FAILURES_JSON,
+    FAILURES_TEXT,
+];
 
 /// A file that is written under a temporary name, and then takes its place in one step. A reader
 /// sees all of it or none, and dropping it leaves nothing behind.

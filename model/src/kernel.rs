@@ -50,7 +50,17 @@ impl Resources {
 
 /// In the order in which they matter to a reviewer.
 #[derive(
-    Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, EnumString, IntoStaticStr,
+    Clone,
+    Copy,
+    Debug,
+    Default,
+    PartialEq,
+    Eq,
+    PartialOrd,
+    Ord,
+    Serialize,
+    EnumString,
+    IntoStaticStr,
 )]
 #[serde(rename_all = "snake_case")]
 #[strum(serialize_all = "snake_case")]
@@ -136,11 +146,14 @@ impl KernelRow {
             (KernelState::Changed, Some(base), Some(head)) => {
                 let both = figures(base).into_iter().zip(figures(head));
                 both.filter(|(base, head)| base != head)
-                    .map(|((name, base, unit), (_, head, _))| format!("{name} {base} to {head}{unit}"))
+                    .map(|((name, base, unit), (_, head, _))| {
+                        format!("{name} {base} to {head}{unit}")
+                    })
                     .collect()
             }
             (KernelState::Added, _, Some(head)) => {
-                let used = figures(head).into_iter().filter(|(_, value, _)| !value.starts_with('0'));
+                let used =
+                    figures(head).into_iter().filter(|(_, value, _)| !value.starts_with('0'));
                 let used = used.map(|(name, value, unit)| format!("{name} {value}{unit}"));
                 ["added".to_owned()].into_iter().chain(used).collect()
             }

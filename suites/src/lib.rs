@@ -12,6 +12,8 @@ mod text;
 
 pub use cause::{cause_of_death, log_excerpt};
 pub use csv_table::{CsvRow, CsvTable};
-pub use harness::{Binary, Describing, Harness, HarnessError, Inputs, Launch, Listing, Probe, Progress};
+pub use harness::{
+    Binary, Describing, Harness, HarnessError, Inputs, Launch, Listing, Probe, Progress,
+};
 pub use results::google_name::without_run_options;
 pub use size::{SizeError, parse_size};

@@ -27,8 +27,8 @@ use tempfile::{NamedTempFile, TempDir};
 use walkdir::WalkDir;
 
 pub use artifacts::{Artifact, Artifacts};
-pub use primfleet_suites::archive;
 pub use cache::{Cache, Entry};
+pub use primfleet_suites::archive;
 pub use spool::Spool;
 
 use crate::Options;

@@ -37,14 +37,17 @@ impl Job<'_> {
     pub(super) fn describe(&self, shard: &Shard) -> Result<Described, WorkError> {
         match self.try_to_describe(shard) {
             Ok(described) => Ok(described),
-            Err(DescribeError::Runner(problem)) => Ok(Described { problem, ..Described::default() }),
+            Err(DescribeError::Runner(problem)) => {
+                Ok(Described { problem, ..Described::default() })
+            }
             Err(DescribeError::Work(error)) => Err(error),
         }
     }
 
     /// Compiling is slow, so only the cases whose kernels differ are asked for their code objects.
     fn try_to_describe(&self, shard: &Shard) -> Result<Described, DescribeError> {
-        let artifacts = [self.artifact(&shard.base_artifact)?, self.artifact(&shard.head_artifact)?];
+        let artifacts =
+            [self.artifact(&shard.base_artifact)?, self.artifact(&shard.head_artifact)?];
         let everything = Vec::from_iter(0..shard.head_cases.len().min(shard.base_cases.len()));
         let [mut base, mut head] = self.describe_sides(shard, &artifacts, &everything, None)?;
 
@@ -167,7 +170,9 @@ fn objects(root: &Path) -> Result<BTreeSet<PathBuf>, DescribeError> {
         }
     }
     if bytes > ARTIFACT_BYTES || files.len() > archive::FILE_LIMIT {
-        return Err(DescribeError::Runner("its code objects are more than an artifact holds".into()));
+        return Err(DescribeError::Runner(
+            "its code objects are more than an artifact holds".into(),
+        ));
     }
     Ok(files)
 }

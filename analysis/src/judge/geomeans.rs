@@ -22,7 +22,12 @@ use crate::{
 const MOST_FAMILIES: usize = 1000;
 
 /// Of the run, of each platform if there are several, and of each family.
-pub(super) fn of(data: &RunData, rows: &[VerdictRow], rounds: &[Vec<Round>], compared: &[usize]) -> Vec<GeoMean> {
+pub(super) fn of(
+    data: &RunData,
+    rows: &[VerdictRow],
+    rounds: &[Vec<Round>],
+    compared: &[usize],
+) -> Vec<GeoMean> {
     let skipped = rows.iter().filter(|row| row.same_code);
     let rows: Vec<&VerdictRow> = compared.iter().map(|&case| &rows[case]).chain(skipped).collect();
     if rows.is_empty() {
@@ -31,7 +36,11 @@ pub(super) fn of(data: &RunData, rows: &[VerdictRow], rounds: &[Vec<Round>], com
     means(data, &rows, rounds).expect(WELL_FORMED)
 }
 
-fn means(data: &RunData, rows: &[&VerdictRow], rounds: &[Vec<Round>]) -> PolarsResult<Vec<GeoMean>> {
+fn means(
+    data: &RunData,
+    rows: &[&VerdictRow],
+    rounds: &[Vec<Round>],
+) -> PolarsResult<Vec<GeoMean>> {
     let family_of = |row: &VerdictRow| family(&data.cases[row.case].case);
     let mut families: BTreeMap<&str, u32> = rows.iter().map(|row| (family_of(row), 0)).collect();
     families.values_mut().zip(0..).for_each(|(number, next)| *number = next);
@@ -60,7 +69,11 @@ fn means(data: &RunData, rows: &[&VerdictRow], rounds: &[Vec<Round>]) -> PolarsR
 }
 
 /// For each invocation of a case: its part in the error of the case's mean log ratio.
-fn errors(pairing: Pairing, rows: &[&VerdictRow], rounds: &[Vec<Round>]) -> PolarsResult<LazyFrame> {
+fn errors(
+    pairing: Pairing,
+    rows: &[&VerdictRow],
+    rounds: &[Vec<Round>],
+) -> PolarsResult<LazyFrame> {
     struct Timed {
         case: u32,
         cluster: u32,
@@ -73,7 +86,12 @@ fn errors(pairing: Pairing, rows: &[&VerdictRow], rounds: &[Vec<Round>]) -> Pola
             for (side, sign) in [(Side::Base, -1), (Side::Head, 1)] {
                 let apart = u32::from(pairing == Pairing::Unpaired && side == Side::Head);
                 let (case, cluster) = (row.case as u32, 2 * number + apart);
-                timed.extend(round.side(side).time_ns.map(|time_ns| Timed { case, cluster, sign, time_ns }));
+                timed.extend(round.side(side).time_ns.map(|time_ns| Timed {
+                    case,
+                    cluster,
+                    sign,
+                    time_ns,
+                }));
             }
         }
     }
@@ -113,7 +131,13 @@ fn by(key: &str, cases: &DataFrame, errors: &DataFrame) -> PolarsResult<Vec<(usi
             Some(rounds) => Some(interval_of_mean(centre, error, f64::from(rounds - 1))),
         }
         .unzip();
-        let mean = GeoMean { cases: cases as usize, change: centre.exp_m1(), change_low, change_high, ..GeoMean::default() };
+        let mean = GeoMean {
+            cases: cases as usize,
+            change: centre.exp_m1(),
+            change_low,
+            change_high,
+            ..GeoMean::default()
+        };
         (group.get(row).unwrap_or(0) as usize, mean)
     };
     Ok((0..means.height()).map(mean).collect())

@@ -27,14 +27,18 @@ const NAMED: usize = 3;
 const AVOIDABLE: [&str; 2] = ["spills", "scratch_bytes"];
 
 /// `measurements` are one case's, in round order.
-pub(super) fn counter_rounds<'a>(metrics: &'a [Metric], measurements: &[&Measurement]) -> Vec<CounterRounds<'a>> {
+pub(super) fn counter_rounds<'a>(
+    metrics: &'a [Metric],
+    measurements: &[&Measurement],
+) -> Vec<CounterRounds<'a>> {
     let of_metric = |metric: &'a Metric| {
         let value = |round: &[&Measurement], side: Side| {
             let mut counted = round.iter().filter(|it| it.side == side && it.discarded.is_none());
             counted.find_map(|it| it.result.counter(&metric.name))
         };
         let rounds = measurements.chunk_by(|a, b| a.round == b.round);
-        let values = rounds.filter_map(|round| value(round, Side::Base).zip(value(round, Side::Head)));
+        let values =
+            rounds.filter_map(|round| value(round, Side::Base).zip(value(round, Side::Head)));
         CounterRounds { metric, values: values.collect() }
     };
     metrics.iter().map(of_metric).collect()
@@ -45,7 +49,12 @@ fn values(side: &SideResults, name: &str) -> Vec<f64> {
 }
 
 /// A gated counter of a case whose rounds the rule did not choose.
-pub(super) fn compare_fixed(case: &Case, metric: &Metric, of_times: &fixed::Test, is_paired: bool) -> Option<Verdict> {
+pub(super) fn compare_fixed(
+    case: &Case,
+    metric: &Metric,
+    of_times: &fixed::Test,
+    is_paired: bool,
+) -> Option<Verdict> {
     let [base, head] = [&case.base, &case.head].map(|side| values(side, &metric.name));
     let (&first_base, &first_head) = base.first().zip(head.first())?;
     if is_exact(&base) && is_exact(&head) {
@@ -54,18 +63,25 @@ pub(super) fn compare_fixed(case: &Case, metric: &Metric, of_times: &fixed::Test
     let counter = CounterRounds { metric, values: base.into_iter().zip(head).collect() };
     let test = fixed::Test { policy: counter.policy(of_times.policy), ..*of_times };
     let pairs = counter.pairs();
-    let (base, head): (Vec<f64>, Vec<f64>) = pairs.iter().map(|it| (it.base_ns, it.head_ns)).unzip();
+    let (base, head): (Vec<f64>, Vec<f64>) =
+        pairs.iter().map(|it| (it.base_ns, it.head_ns)).unzip();
     Some(if is_paired { test.paired(&pairs) } else { test.unpaired(&base, &head) }.verdict)
 }
 
 /// The gated metrics, and then the other counters. `verdicts` are the rule's, of the gated counters.
-pub(super) fn of_case(case: &Case, verdicts: &[Option<Verdict>], kernels: &mut KernelMetrics) -> Vec<MetricRow> {
+pub(super) fn of_case(
+    case: &Case,
+    verdicts: &[Option<Verdict>],
+    kernels: &mut KernelMetrics,
+) -> Vec<MetricRow> {
     let gated = || case.rounds.counters.iter().map(|counter| counter.metric);
     let mut rows = Vec::new();
     for (at, metric) in gated().enumerate() {
         rows.extend(match counter_row(case, &metric.name) {
             // Only head reports it, so it has nothing to be worse than.
-            Some(row) if row.base.is_none() => Some(MetricRow { verdict: Some(Verdict::New), ..row }),
+            Some(row) if row.base.is_none() => {
+                Some(MetricRow { verdict: Some(Verdict::New), ..row })
+            }
             Some(row) => {
                 let verdict = verdicts.get(at).copied().flatten().unwrap_or(Verdict::Inconclusive);
                 Some(MetricRow { verdict: Some(verdict), ..row })
@@ -84,7 +100,8 @@ pub(super) fn of_case(case: &Case, verdicts: &[Option<Verdict>], kernels: &mut K
 
 fn counter_row(case: &Case, name: &str) -> Option<MetricRow> {
     let [base, head] = [&case.base, &case.head].map(|side| values(side, name));
-    let [of_base, of_head] = [&base, &head].map(|it| (!it.is_empty()).then(|| median(it.iter().copied())));
+    let [of_base, of_head] =
+        [&base, &head].map(|it| (!it.is_empty()).then(|| median(it.iter().copied())));
     of_base.or(of_head)?;
     let row = MetricRow::new(case.index, name, of_base, of_head);
     let is_below = |low: &[f64], high: &[f64]| {
@@ -116,7 +133,8 @@ impl<'a> KernelMetrics<'a> {
         Resources::better(&metric.name)?;
         let set = case.planned.kernel_set?;
         let kernels = self.sets.get(&set)?;
-        let row = self.rows.entry((set, metric.name.clone())).or_insert_with(|| worst(kernels, metric));
+        let row =
+            self.rows.entry((set, metric.name.clone())).or_insert_with(|| worst(kernels, metric));
         Some(MetricRow { case: case.index, ..row.clone()? })
     }
 }
@@ -132,7 +150,9 @@ fn worst(kernels: &[&KernelRow], metric: &Metric) -> Option<MetricRow> {
             KernelState::Same => base.zip(head),
             KernelState::Added | KernelState::Removed => None,
         };
-        compared.extend(figures.map(|(base, head)| (metric.compare_exactly(base, head), base, head, kernel)));
+        compared.extend(
+            figures.map(|(base, head)| (metric.compare_exactly(base, head), base, head, kernel)),
+        );
     }
     let size = |base: f64, head: f64| (metric.worsening(base, head).abs(), head);
     let first = compared.into_iter().min_by(|a, b| {
@@ -146,7 +166,9 @@ fn worst(kernels: &[&KernelRow], metric: &Metric) -> Option<MetricRow> {
             kernel: Some(kernel.short_name.clone()),
             ..MetricRow::new(0, name, Some(base), Some(head))
         },
-        None => MetricRow { verdict: Some(Verdict::Unchanged), ..MetricRow::new(0, name, None, None) },
+        None => {
+            MetricRow { verdict: Some(Verdict::Unchanged), ..MetricRow::new(0, name, None, None) }
+        }
     })
 }
 
@@ -173,7 +195,8 @@ pub(super) fn apply(gated: &[Metric], metrics: &[MetricRow], row: &mut VerdictRo
         row.verdict = row.verdict.min(Verdict::Inconclusive);
         row.reason += &format!("; a metric is in doubt: {texts}");
     }
-    let is_told = |it: &MetricRow| matches!(it.verdict, Some(Verdict::Regressed | Verdict::Inconclusive));
+    let is_told =
+        |it: &MetricRow| matches!(it.verdict, Some(Verdict::Regressed | Verdict::Inconclusive));
     if let Some(texts) = told(&mut metrics.iter().filter(|it| it.differs && !is_told(it))) {
         row.reason += &format!("; {texts}");
     }
@@ -181,7 +204,11 @@ pub(super) fn apply(gated: &[Metric], metrics: &[MetricRow], row: &mut VerdictRo
 
 /// The gated metrics that could not be checked, each with a note: a counter that no case has, or a
 /// resource that is unknown for some.
-pub(super) fn unchecked(data: &RunData, rows: &[MetricRow], compared: &[usize]) -> Vec<(String, String)> {
+pub(super) fn unchecked(
+    data: &RunData,
+    rows: &[MetricRow],
+    compared: &[usize],
+) -> Vec<(String, String)> {
     let each = data.info.metrics.iter().filter_map(|Metric { name, .. }| {
         let having: HashSet<usize> = rows.iter().filter(|it| it.metric == *name).map(|it| it.case).collect();
         let lacking = compared.iter().filter(|case| !having.contains(case)).count();

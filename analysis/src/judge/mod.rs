@@ -11,7 +11,9 @@ use std::collections::{BTreeMap, HashSet};
 
 use primfleet_model::{
     FailOn, MetricRow, Side, Status,
-    rule::{self, Basis, CaseRounds, CounterRounds, Health, Pair, Round, Timing, TimingMethods, fixed},
+    rule::{
+        self, Basis, CaseRounds, CounterRounds, Health, Pair, Round, Timing, TimingMethods, fixed,
+    },
     stats::median,
 };
 
@@ -107,7 +109,13 @@ fn assess(cases: &[Case], pairing: Pairing, share: f64) -> Vec<Assessed> {
     let rounds: Vec<CaseRounds> = cases.iter().map(|case| case.rounds).collect();
     if pairing == Pairing::Adaptive {
         let assessments = rule::assess(&rounds, share).into_iter();
-        return assessments.map(|rule::Assessment { health, timing, counters, .. }| Assessed { health, timing, counters }).collect();
+        return assessments
+            .map(|rule::Assessment { health, timing, counters, .. }| Assessed {
+                health,
+                timing,
+                counters,
+            })
+            .collect();
     }
     let healths = rule::health_of_fixed(&rounds, share);
     let is_timed = |case: &Case, health: Health| {

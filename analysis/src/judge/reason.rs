@@ -45,9 +45,10 @@ pub(super) fn of_health(case: &Case, health: Health, info: &RunInfo) -> (Verdict
             let context = " (the run ended before that was confirmed)";
             (Verdict::Inconclusive, told(seen, context))
         }
-        Health::Works if case.planned.same_code => {
-            (Verdict::Unchanged, "not measured: both sides run the same code on the same input".into())
-        }
+        Health::Works if case.planned.same_code => (
+            Verdict::Unchanged,
+            "not measured: both sides run the same code on the same input".into(),
+        ),
         Health::Works => (
             Verdict::Inconclusive,
             no_times(case).or_else(|| incomparable(case)).unwrap_or_default(),
@@ -183,7 +184,9 @@ fn advice(timing: &Timing, info: &RunInfo, policy: Policy, paired: bool, reach: 
     let coarser = format!("a resolution of {}", threshold((reach * 100.0).floor() / 100.0 + 0.01));
     match (info.pairing, timing.rounds_to_settle) {
         _ if !paired => "submit the two commits as one run to settle it".into(),
-        _ if !timing.finished && info.is_cut_short() => "the run ended first, so run it again".into(),
+        _ if !timing.finished && info.is_cut_short() => {
+            "the run ended first, so run it again".into()
+        }
         _ if timing.basis == Basis::Allowance => {
             "give five or more files a side to settle it".into()
         }

@@ -19,7 +19,12 @@ pub fn frame(rows: &[KernelRow]) -> PolarsResult<DataFrame> {
     columns.extend(side_columns("base", &Vec::from_iter(rows.iter().map(|row| row.base))));
     columns.extend(side_columns("head", &Vec::from_iter(rows.iter().map(|row| row.head))));
     columns.push(column("diff", rows, |row| row.diff.as_deref()));
-    let mut sets = ListPrimitiveChunkedBuilder::<UInt32Type>::new("kernel_sets".into(), rows.len(), rows.len(), DataType::UInt32);
+    let mut sets = ListPrimitiveChunkedBuilder::<UInt32Type>::new(
+        "kernel_sets".into(),
+        rows.len(),
+        rows.len(),
+        DataType::UInt32,
+    );
     rows.iter().for_each(|row| sets.append_slice(&row.kernel_sets));
     columns.push(sets.finish().into_column());
     DataFrame::new(rows.len(), columns)
@@ -45,7 +50,9 @@ pub(super) fn rows(frame: &DataFrame) -> PolarsResult<Vec<KernelRow>> {
     let sides = side(frame, "base")?.into_iter().zip(side(frame, "head")?);
     let stored = |(row, (base, head))| {
         let name = state.get(row).unwrap_or_default();
-        let sets = kernel_sets.get_as_series(row).ok_or_else(|| damaged("`kernel_sets` is null".into()))?;
+        let sets = kernel_sets
+            .get_as_series(row)
+            .ok_or_else(|| damaged("`kernel_sets` is null".into()))?;
         Ok(KernelRow {
             binary: text(binary.get(row)),
             arch: text(arch.get(row)),

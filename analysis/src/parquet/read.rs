@@ -50,17 +50,20 @@ fn read(dir: &Path, with_samples: bool) -> Result<Analysis, Error> {
     let verdict_file = Stored::open(dir.join(VERDICTS), None, None)?;
     let mut analysis = without_measurements(dir, &verdict_file)?;
     let cases = analysis.data.cases.len();
-    analysis.metrics = verdict_file.parse_neighbour(METRICS, |frame| metrics::rows(frame, cases))?;
+    analysis.metrics =
+        verdict_file.parse_neighbour(METRICS, |frame| metrics::rows(frame, cases))?;
     let (mut measurements, mut seen) = (Vec::new(), HashMap::new());
     loop {
-        let group = verdict_file.neighbour(RESULTS, None, Some((measurements.len(), GROUP_RESULTS)))?;
+        let group =
+            verdict_file.neighbour(RESULTS, None, Some((measurements.len(), GROUP_RESULTS)))?;
         measurements.extend(group.parse(|frame| results(frame, &analysis.data.cases, &mut seen))?);
         if measurements.len() >= group.rows || group.frame.height() == 0 {
             break;
         }
     }
     if with_samples {
-        verdict_file.neighbour(SAMPLES, Some(&["result_row", "time_ns"]), None)?
+        verdict_file
+            .neighbour(SAMPLES, Some(&["result_row", "time_ns"]), None)?
             .parse(|frame| fill_samples(frame, &mut measurements))?;
     }
     if verdict_file.frame.column("head_failures").is_err() {
@@ -103,7 +106,12 @@ impl Stored {
     }
 
     /// Another file of the same run.
-    fn neighbour(&self, name: &str, columns: Option<&[&str]>, slice: Option<(usize, usize)>) -> Result<Stored, Error> {
+    fn neighbour(
+        &self,
+        name: &str,
+        columns: Option<&[&str]>,
+        slice: Option<(usize, usize)>,
+    ) -> Result<Stored, Error> {
         let file = Stored::open(self.path.with_file_name(name), columns, slice)?;
         if file.run != self.run {
             let (file, own) = (file.path.display(), self.path.display());
@@ -113,7 +121,11 @@ impl Stored {
     }
 
     /// For a file that a run may lack.
-    fn parse_neighbour<T>(&self, name: &str, parse: impl FnOnce(&DataFrame) -> PolarsResult<Vec<T>>) -> Result<Vec<T>, Error> {
+    fn parse_neighbour<T>(
+        &self,
+        name: &str,
+        parse: impl FnOnce(&DataFrame) -> PolarsResult<Vec<T>>,
+    ) -> Result<Vec<T>, Error> {
         if !self.path.with_file_name(name).exists() {
             return Ok(Vec::new());
         }

@@ -55,8 +55,12 @@ impl Analysis {
         let files = [
             draft(&dir.join(SAMPLES), &metadata, |writer| write_samples(data, &cases, writer))?,
             draft(&dir.join(RESULTS), &metadata, |writer| write_results(data, &cases, writer))?,
-            draft(&dir.join(KERNELS), &metadata, |writer| writer.finish(&mut kernels::frame(&data.kernels)?))?,
-            draft(&dir.join(METRICS), &metadata, |writer| writer.finish(&mut metrics::frame(&self.metrics, &cases)?))?,
+            draft(&dir.join(KERNELS), &metadata, |writer| {
+                writer.finish(&mut kernels::frame(&data.kernels)?)
+            })?,
+            draft(&dir.join(METRICS), &metadata, |writer| {
+                writer.finish(&mut metrics::frame(&self.metrics, &cases)?)
+            })?,
             draft(&dir.join(VERDICTS), &metadata, |writer| writer.finish(&mut verdicts))?,
         ];
         files.into_iter().try_for_each(Draft::publish)?;

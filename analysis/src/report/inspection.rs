@@ -42,7 +42,8 @@ impl Inspection {
         let path = dir.join(files::KERNELS);
         let mut frame = parquet::kernels::frame(&self.kernels).map_err(Error::parquet(&path))?;
         parquet::write_frame(&path, &mut frame, &[])?;
-        let summary = markdown::of_kernels(&self.title(), &self.notes, &Vec::from_iter(self.differing()));
+        let summary =
+            markdown::of_kernels(&self.title(), &self.notes, &Vec::from_iter(self.differing()));
         files::replace(&dir.join(files::SUMMARY), summary.as_bytes())?;
         let body = maud::html! {
             header.info {

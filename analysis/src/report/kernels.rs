@@ -20,8 +20,10 @@ pub struct Changes<'a> {
 impl<'a> Changes<'a> {
     /// `None` if nothing is known of its kernels.
     pub fn of(view: &View<'a>, group: &Group) -> Option<Changes<'a>> {
-        let sets: HashSet<Option<u32>> = group.rows.iter().map(|&row| view.rows[row].case.kernel_set).collect();
-        let is_own = |kernel: &&KernelRow| kernel.kernel_sets.iter().any(|&set| sets.contains(&Some(set)));
+        let sets: HashSet<Option<u32>> =
+            group.rows.iter().map(|&row| view.rows[row].case.kernel_set).collect();
+        let is_own =
+            |kernel: &&KernelRow| kernel.kernel_sets.iter().any(|&set| sets.contains(&Some(set)));
         let differing = view.analysis.data.kernels.iter().filter(|kernel| kernel.differs());
         let kernels: Vec<&KernelRow> = differing.filter(is_own).collect();
         let binaries = Vec::from_iter(BTreeSet::from_iter(kernels.iter().map(|it| &it.binary)));
@@ -31,7 +33,10 @@ impl<'a> Changes<'a> {
             1 | 2 => list(&binaries, "and"),
             more => format!("{more} binaries"),
         };
-        Some(Changes { title: format!("{} changed in {place}", count(kernels.len(), "kernel")), kernels })
+        Some(Changes {
+            title: format!("{} changed in {place}", count(kernels.len(), "kernel")),
+            kernels,
+        })
     }
 }
 

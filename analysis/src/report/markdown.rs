@@ -56,7 +56,12 @@ pub fn render(view: &View) -> String {
     let (good, bad): (Vec<&Group>, Vec<&Group>) =
         view.groups.iter().partition(|group| group.bearing == Bearing::Better);
     let line = |group: &&Group| {
-        let mut lines = vec![format!("- **{}** {}: {}", group.label(), text(&group.title), text(&group.extent))];
+        let mut lines = vec![format!(
+            "- **{}** {}: {}",
+            group.label(),
+            text(&group.title),
+            text(&group.extent)
+        )];
         if let Some(Changes { title, kernels }) = Changes::of(view, group) {
             lines.push(format!("  - {}", text(&title)));
             let each = capped(&kernels, EXAMPLES, |kernel| kernel_line(kernel));
@@ -92,7 +97,9 @@ pub fn render(view: &View) -> String {
         format!("- **{}** {cases} on {on}: {}", omission.verdict.name(), text(omission.reason))
     });
     blocks.extend(section("What did not run", omissions));
-    let geomeans = capped(&view.geomeans(), LISTED, |(label, figures)| format!("- {}: {figures}", text(label)));
+    let geomeans = capped(&view.geomeans(), LISTED, |(label, figures)| {
+        format!("- {}: {figures}", text(label))
+    });
     blocks.extend(section("Geometric mean", geomeans));
     blocks.extend(builders(view));
 
@@ -114,7 +121,12 @@ pub fn of_kernels(title: &str, notes: &[String], differing: &[&KernelRow]) -> St
 }
 
 fn kernel_line(kernel: &KernelRow) -> String {
-    format!("- {} on {}: {}", code(&kernel.short_name), text(&kernel.arch), text(&kernel.change_text()))
+    format!(
+        "- {} on {}: {}",
+        code(&kernel.short_name),
+        text(&kernel.arch),
+        text(&kernel.change_text())
+    )
 }
 
 fn subject(view: &View) -> String {

@@ -208,7 +208,8 @@ impl<'a> View<'a> {
             let platform = mean.platform_index.and_then(|at| self.platforms.get(at));
             let label = mean.family.as_ref().or(platform).map_or("overall", String::as_str);
             let interval = mean.change_low.zip(mean.change_high);
-            let interval = interval.map(|(low, high)| format!(" ({} to {})", percent(low), percent(high)));
+            let interval =
+                interval.map(|(low, high)| format!(" ({} to {})", percent(low), percent(high)));
             let cases = format::count(mean.cases, "case");
             (label, format!("{}{} in {cases}", percent(mean.change), interval.unwrap_or_default()))
         });

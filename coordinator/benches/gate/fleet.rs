@@ -12,21 +12,27 @@ use primfleet_proto::{
     Built, CaseResult, Device, Invocation, ListedCase, Measured, Recipe, RegisterRequest, Shard,
     complete_request::Outcome, journal::Spec, lease::Work,
 };
-use primfleet_suites::config::Suite;
-use rand::{Rng, SeedableRng};
+use primfleet_suites::config;
+use rand::SeedableRng;
 use rand_chacha::ChaCha8Rng;
-use rand_distr::StandardNormal;
 
-pub const CASES: usize = 300;
 pub const CASE_TIMEOUT_MS: u64 = 300_000;
-/// What a case that does not hang adds to its process.
-const CASE_MS: u64 = 50;
-/// The noise between processes. It is low, so that most cases stop at the first look, and a rare
-/// failure has the fewest chances to be seen.
-const NOISE: f64 = 0.004;
 
-/// How a case ends in one process of a side, and its true time as a multiple of base's.
-pub type Behaviour = fn(Side, usize, &mut ChaCha8Rng) -> (Status, f64);
+/// The suite that the device runs.
+pub trait Suite {
+    fn cases(&self) -> usize;
+    /// Begins a process, and returns what its start costs in milliseconds.
+    fn start_process(&mut self, random: &mut ChaCha8Rng) -> u64;
+    fn run(&mut self, side: Side, case: usize, random: &mut ChaCha8Rng) -> Ran;
+}
+
+/// One case in one process.
+pub struct Ran {
+    pub status: Status,
+    pub samples_ns: Vec<f64>,
+    /// What it adds to its process, unless it hangs.
+    pub duration_ms: u64,
+}
 
 pub struct Simulated {
     pub analysis: Analysis,
@@ -42,7 +48,7 @@ impl Environment for NothingCached {
         None
     }
 
-    fn suite(&self, _: &str) -> Option<&Suite> {
+    fn suite(&self, _: &str) -> Option<&config::Suite> {
         None
     }
 
@@ -55,7 +61,7 @@ pub fn case_id(case: usize) -> String {
     format!("family/case {case:03}")
 }
 
-pub fn simulate(seed: u64, behaviour: Behaviour) -> Simulated {
+pub fn simulate(seed: u64, suite: impl Suite) -> Simulated {
     let (settings, coin) = (Settings { lease_ms: 60_000 }, ChaCha8Rng::seed_from_u64(!seed));
     let mut scheduler = Scheduler::restore(settings, coin, 1, vec![], vec![], BTreeMap::new());
     let device = Device { id: "gpu".into(), arch: "gfx942".into(), ..Device::default() };
@@ -75,7 +81,7 @@ pub fn simulate(seed: u64, behaviour: Behaviour) -> Simulated {
     scheduler.submit(1, spec.clone());
 
     let random = ChaCha8Rng::seed_from_u64(seed);
-    let mut agent = Agent { behaviour, random, head_failures: 0, device_ms: 0 };
+    let mut agent = Agent { suite, random, head_failures: 0, device_ms: 0 };
     while let Some(lease) = scheduler.acquire("node", "gpu", &NothingCached) {
         let outcome = match lease.work.expect("a lease has work") {
             Work::Build(build) => {
@@ -84,10 +90,11 @@ pub fn simulate(seed: u64, behaviour: Behaviour) -> Simulated {
                     position: case as u32,
                     ..Default::default()
                 };
-                let cases = (0..CASES).map(listed).collect();
+                let cases = (0..agent.suite.cases()).map(listed).collect();
                 Outcome::Built(Built { artifact: build.commit, cases, ..Built::default() })
             }
             Work::Shard(shard) => Outcome::Measured(agent.measure(&shard)),
+            Work::Describe(_) => unreachable!("no case is listed as describable"),
         };
         assert!(scheduler.complete("node", lease.id, outcome, &NothingCached));
     }
@@ -104,27 +111,28 @@ pub fn simulate(seed: u64, behaviour: Behaviour) -> Simulated {
     Simulated { analysis: Analysis::of(assembly.finish(1, &run)), head_failures, device_ms }
 }
 
-/// Keeps the agent's contract: a crashed case is run once more, a hung one is not, and after the
-/// first three cases have hung the limit is a tenth of the timeout, as it is for a case that base runs quickly.
-struct Agent {
-    behaviour: Behaviour,
+/// Does what the real agent does: a crashed case is run once more, and a hung one is not. Once three
+/// cases have hung, the limit is a tenth of the timeout.
+struct Agent<S> {
+    suite: S,
     random: ChaCha8Rng,
     head_failures: usize,
     device_ms: u64,
 }
 
-impl Agent {
+impl<S: Suite> Agent<S> {
     fn measure(&mut self, shard: &Shard) -> Measured {
         let mut hung_cases = shard.hung_cases.clone();
         let sides = [(Side::Base, &shard.base_cases), (Side::Head, &shard.head_cases)];
         let invocations = sides.map(|(side, cases)| {
             let mut invocation = Invocation { side: side.into(), ..Invocation::default() };
+            invocation.duration_ms = self.suite.start_process(&mut self.random);
             for listed in cases {
-                let mut result = self.run(side, listed);
+                let (mut result, duration_ms) = self.run(side, listed);
                 if result.status() == Status::Crashed {
                     invocation
                         .failures
-                        .push(std::mem::replace(&mut result, self.run(side, listed)));
+                        .push(std::mem::replace(&mut result, self.run(side, listed).0));
                 }
                 invocation.duration_ms += match result.status() {
                     Status::Hung if hung_cases.len() >= primfleet_proto::limits::HUNG_CASES => {
@@ -136,7 +144,7 @@ impl Agent {
                         }
                         CASE_TIMEOUT_MS
                     }
-                    _ => CASE_MS,
+                    _ => duration_ms,
                 };
                 invocation.results.push(result);
             }
@@ -146,16 +154,11 @@ impl Agent {
         Measured { invocations: invocations.into() }
     }
 
-    fn run(&mut self, side: Side, listed: &ListedCase) -> CaseResult {
-        let (status, factor) = (self.behaviour)(side, listed.position as usize, &mut self.random);
+    fn run(&mut self, side: Side, listed: &ListedCase) -> (CaseResult, u64) {
+        let Ran { status, samples_ns, duration_ms } =
+            self.suite.run(side, listed.position as usize, &mut self.random);
         self.head_failures += usize::from(side == Side::Head && status.is_broken());
-        let noise = (NOISE * self.random.sample::<f64, _>(StandardNormal)).exp();
-        let samples_ns = if status == Status::Ok { vec![1e5 * factor * noise] } else { Vec::new() };
-        CaseResult {
-            case: listed.case.clone(),
-            status: status.into(),
-            samples_ns,
-            ..Default::default()
-        }
+        let case = listed.case.clone();
+        (CaseResult { case, status: status.into(), samples_ns, ..Default::default() }, duration_ms)
     }
 }

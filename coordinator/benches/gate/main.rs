@@ -1,35 +1,40 @@
-//! How often the gate is right about failures: seeded runs of 300 made-up cases, through the real
-//! scheduler, rule and reports, on a simulated device. It fails if a target is missed.
+//! How often the gate is right: seeded runs through the real scheduler, rule and reports, on a
+//! simulated device. It fails if a target is missed.
 //!
-//! `cargo bench --workspace --bench gate [-- RUNS]`
+//! `cargo bench --workspace --bench gate -- [RUNS]` has made-up cases that fail.
+//! `cargo bench --workspace --bench gate -- replay [RUNS] [RECORDING...]` has recorded times.
 
+mod failures;
 mod fleet;
+#[path = "../../../analysis/benches/rule/recording.rs"]
+mod recording;
+mod replay;
 
-use std::{fs, process::ExitCode};
+use std::{error::Error, path::PathBuf};
 
-use fleet::{Behaviour, CASE_TIMEOUT_MS, Simulated, case_id, simulate};
-use primfleet_analysis::{Analysis, files, report};
-use primfleet_model::{ExitStatus, Side, Status, Verdict};
-use rand::Rng;
-use rand_chacha::ChaCha8Rng;
+use fleet::Simulated;
+use primfleet_model::ExitStatus;
 
 const RUNS: u64 = 1000;
-/// The case that a scenario singles out, and how many are flaky or hang.
-const ONE: usize = 7;
-const FLAKY: usize = 60;
-const HANGING: usize = 40;
 
-fn main() -> ExitCode {
-    let runs = std::env::args().find_map(|argument| argument.parse().ok()).unwrap_or(RUNS);
-    println!("| Of 300 cases, in {runs} runs | Measured | Target |\n|---|---|---|");
-    let met =
-        [wrong_at_times(runs), crashes_at_times(runs), flaky(runs), hangs(runs), timing(runs)];
-    if met.contains(&false) { ExitCode::FAILURE } else { ExitCode::SUCCESS }
-}
-
-/// What `look` makes of each run.
-fn each<T>(runs: u64, behaviour: Behaviour, look: impl Fn(&Simulated) -> T) -> Vec<T> {
-    (0..runs).map(|seed| look(&simulate(seed, behaviour))).collect()
+fn main() -> Result<(), Box<dyn Error>> {
+    let mut arguments = Vec::from_iter(std::env::args().skip(1).filter(|it| it != "--bench"));
+    let runs = arguments.iter().find_map(|argument| argument.parse().ok()).unwrap_or(RUNS);
+    arguments.retain(|argument| argument.parse::<u64>().is_err());
+    let met = match arguments.split_first() {
+        None => failures::report(runs),
+        Some((first, [])) if first == "replay" => {
+            let ours = recording::default_path();
+            replay::report(runs, &[ours.with_file_name("h100_nvbench.csv.gz"), ours])?
+        }
+        Some((first, paths)) if first == "replay" => {
+            replay::report(runs, &Vec::from_iter(paths.iter().map(PathBuf::from)))?
+        }
+        Some((first, _)) => {
+            return Err(format!("`{first}` is neither `replay` nor a number").into());
+        }
+    };
+    if met { Ok(()) } else { Err("a target was missed".into()) }
 }
 
 fn count<T>(runs: &[T], holds: impl Fn(&T) -> bool) -> usize {
@@ -47,107 +52,4 @@ fn is_red(run: &Simulated) -> bool {
 fn row(scenario: &str, measured: &str, target: &str, met: bool) -> bool {
     println!("| {scenario} | {measured} | {target}{} |", if met { "" } else { ": MISSED" });
     met
-}
-
-fn by_chance(chance: f64, status: Status, random: &mut ChaCha8Rng) -> Status {
-    if random.random_bool(chance) { status } else { Status::Ok }
-}
-
-fn wrong_at_times(runs: u64) -> bool {
-    let behaviour: Behaviour = |side, case, random| match (side, case) {
-        (Side::Head, ONE) => (by_chance(0.1, Status::Wrong, random), 1.0),
-        _ => (Status::Ok, 1.0),
-    };
-    let all = each(runs, behaviour, |run| (run.head_failures > 0, is_red(run)));
-    let (saw, red) = (count(&all, |&(saw, _)| saw), count(&all, |&(saw, red)| saw && red));
-    row(
-        "One is wrong in 10% of head's processes",
-        &format!("{saw} runs see it, and {red} of those exit 1"),
-        "Every run that sees it exits 1",
-        saw > 0 && red == saw,
-    )
-}
-
-fn crashes_at_times(runs: u64) -> bool {
-    let behaviour: Behaviour = |side, case, random| match (side, case) {
-        (Side::Head, ONE) => (by_chance(0.3, Status::Crashed, random), 1.0),
-        _ => (Status::Ok, 1.0),
-    };
-    let all = each(runs, behaviour, |run| {
-        (run.head_failures > 0, is_red(run), tells_of_crash(&run.analysis))
-    });
-    let red = percent(count(&all, |&(_, red, _)| red), runs);
-    let (saw, told) = (count(&all, |&(saw, ..)| saw), count(&all, |&(saw, _, told)| saw && told));
-    row(
-        "One crashes in 30% of head's processes",
-        &format!("{red:.1}% exit 1; {saw} runs see a crash, and {told} of those say so"),
-        "At least 75% exit 1; all say so in the terminal, summary.md and JUnit",
-        red >= 75.0 && told == saw,
-    )
-}
-
-fn tells_of_crash(analysis: &Analysis) -> bool {
-    let folder = tempfile::tempdir().expect("there is a temporary folder");
-    report::write(analysis, folder.path()).expect("the reports can be written");
-    let read = |name| fs::read_to_string(folder.path().join(name)).expect("it was written");
-    let texts = [analysis.table(), read(files::SUMMARY), read(files::JUNIT)];
-    texts.iter().all(|text| text.contains("crashed at head") && text.contains(&case_id(ONE)))
-}
-
-fn flaky(runs: u64) -> bool {
-    fn fails(case: usize, status: Status, random: &mut ChaCha8Rng) -> (Status, f64) {
-        (if case < FLAKY { by_chance(0.2, status, random) } else { Status::Ok }, 1.0)
-    }
-    let kinds: [(&str, Behaviour); 3] = [
-        ("report an error", |_, case, random| fails(case, Status::Failed, random)),
-        ("crash", |_, case, random| fails(case, Status::Crashed, random)),
-        ("are wrong", |_, case, random| fails(case, Status::Wrong, random)),
-    ];
-    let met = kinds.map(|(how, behaviour)| {
-        let timed = |run: &Simulated| {
-            count(&run.analysis.verdicts[..FLAKY], |row| row.change_low.is_some())
-        };
-        let all = each(runs, behaviour, |run| (is_red(run), timed(run)));
-        let red = percent(count(&all, |&(red, _)| red), runs);
-        let timed = percent(all.iter().map(|(_, timed)| timed).sum(), runs * FLAKY as u64);
-        row(
-            &format!("Sixty {how} in 20% of processes on both sides"),
-            &format!("{red:.1}% exit 1; {timed:.1}% of the sixty are timed"),
-            "At most 2% exit 1",
-            red <= 2.0,
-        )
-    });
-    !met.contains(&false)
-}
-
-fn hangs(runs: u64) -> bool {
-    let behaviour: Behaviour = |side, case, _| match side {
-        Side::Head if case < HANGING => (Status::Hung, 1.0),
-        _ => (Status::Ok, 1.0),
-    };
-    let all = each(runs, behaviour, |run| {
-        (run.analysis.count(Verdict::Broken) == HANGING, run.device_ms)
-    });
-    let found = count(&all, |&(found, _)| found);
-    let longest = all.iter().map(|&(_, ms)| ms).max().unwrap_or(0) as f64 / CASE_TIMEOUT_MS as f64;
-    row(
-        "Forty hang at head",
-        &format!("All forty are `broken` in {found} runs, within {longest:.1} timeouts"),
-        "`broken` within 24 timeouts",
-        found == all.len() && longest <= 24.0,
-    )
-}
-
-/// The rule's own benchmark has the figures for timing. These show that failures do not spoil it.
-fn timing(runs: u64) -> bool {
-    let red = |behaviour| percent(count(&each(runs, behaviour, is_red), |&red| red), runs);
-    let unchanged = red(|_, _, _| (Status::Ok, 1.0));
-    let slower = red(|side, case, random| {
-        let status = if case < FLAKY { by_chance(0.2, Status::Failed, random) } else { Status::Ok };
-        (status, if (side, case) == (Side::Head, ONE) { 1.05 } else { 1.0 })
-    });
-    let quiet =
-        row("None changes", &format!("{unchanged:.1}% exit 1"), "At most 0.8%", unchanged <= 0.8);
-    let scenario = "Sixty are flaky, and one of those is 5% slower";
-    row(scenario, &format!("{slower:.1}% exit 1"), "At least 99%", slower >= 99.0) && quiet
 }

@@ -42,7 +42,11 @@ impl Fetch {
         while let Some(chunk) = chunks.message().await? {
             let folder = folder_of(&chunk.name, &self.out)?;
             if !packed.contains_key(&folder) {
-                ensure!(!folder.exists(), "{} exists already: choose another --out", folder.display());
+                ensure!(
+                    !folder.exists(),
+                    "{} exists already: choose another --out",
+                    folder.display()
+                );
                 report::prepare(&self.out)?;
                 packed.insert(folder.clone(), NamedTempFile::new_in(&self.out)?);
             }

@@ -151,7 +151,8 @@ impl Assembly {
                     fallback_base: (own_base != spec.base_commit).then(|| own_base.to_owned()),
                 });
                 let cases = arch_run.cases.iter().zip(&platform_run.cases);
-                data.cases.extend(cases.map(|(case, state)| planned(case, platform, state.same_code)));
+                data.cases
+                    .extend(cases.map(|(case, state)| planned(case, platform, state.same_code)));
                 let measured = self.measurements.remove(&(index, number)).unwrap_or_default();
                 let renumbered = |m: Measurement| Measurement { case: first_case + m.case, ..m };
                 data.measurements.extend(measured.into_iter().map(renumbered));

@@ -44,7 +44,8 @@ async fn finish(state: &State, run: RunId) -> Result<()> {
     let status = tokio::task::spawn_blocking(move || {
         // A connection of its own, since a replay is long.
         let store = Store::open_read_only(&database)?;
-        let (mut assembly, mut kernels) = (Assembly::default(), KernelReader::new(&artifacts, scratch));
+        let (mut assembly, mut kernels) =
+            (Assembly::default(), KernelReader::new(&artifacts, scratch));
         let ended = store.replay(run, |run, fact| {
             assembly.visit(run, fact);
             kernels.visit(fact);

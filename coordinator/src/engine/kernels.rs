@@ -57,14 +57,16 @@ impl<'a> KernelReader<'a> {
         // Architectures whose builds are the same share their rows.
         let mut compared = HashMap::new();
         for (index, arch_run) in run.archs.iter().enumerate() {
-            let is_shared = run.archs.iter().filter(|it| it.artifacts().eq(arch_run.artifacts())).count() > 1;
+            let is_shared =
+                run.archs.iter().filter(|it| it.artifacts().eq(arch_run.artifacts())).count() > 1;
             let of_binaries: &HashMap<String, u32> = compared
                 .entry(Vec::from_iter(arch_run.artifacts()))
                 .or_insert_with(|| self.compare_artifacts(arch_run, is_shared));
             for platform in 0..arch_run.platforms.len() {
                 let of_cases = self.compare_described(arch_run, (index, platform));
                 for (number, case) in cases.by_ref().take(arch_run.cases.len()).enumerate() {
-                    case.kernel_set = of_cases.get(&number).or(of_binaries.get(&case.binary)).copied();
+                    case.kernel_set =
+                        of_cases.get(&number).or(of_binaries.get(&case.binary)).copied();
                 }
             }
         }
@@ -75,7 +77,11 @@ impl<'a> KernelReader<'a> {
     }
 
     /// Returns each binary's kernel set.
-    fn compare_artifacts(&mut self, arch_run: &ArchRun, for_all_archs: bool) -> HashMap<String, u32> {
+    fn compare_artifacts(
+        &mut self,
+        arch_run: &ArchRun,
+        for_all_archs: bool,
+    ) -> HashMap<String, u32> {
         let [base, head] = Side::BOTH.map(|side| arch_run.artifact(side));
         let listed = arch_run.cases.iter().filter_map(|case| case.head.as_ref());
         let binaries = Vec::from_iter(BTreeSet::from_iter(listed.map(|case| case.binary.as_str())));
@@ -88,11 +94,19 @@ impl<'a> KernelReader<'a> {
             compare_folders(folders.each_ref().map(PathBuf::as_path), &binaries, arch, Diffs::With)
         });
         let sets = self.keep(&arch_run.arch, compared);
-        binaries.into_iter().zip(sets).filter_map(|(name, set)| Some((name.to_owned(), set?))).collect()
+        binaries
+            .into_iter()
+            .zip(sets)
+            .filter_map(|(name, set)| Some((name.to_owned(), set?)))
+            .collect()
     }
 
     /// Returns the kernel set of each described case, by its index in the plan.
-    fn compare_described(&mut self, arch_run: &ArchRun, place: (usize, usize)) -> HashMap<usize, u32> {
+    fn compare_described(
+        &mut self,
+        arch_run: &ArchRun,
+        place: (usize, usize),
+    ) -> HashMap<usize, u32> {
         let Some(described) = self.descriptions.remove(&place) else { return HashMap::new() };
         let chosen = &arch_run.platforms[place.1].description.cases;
         let sides = described.base.iter().zip(&described.head);
@@ -105,7 +119,8 @@ impl<'a> KernelReader<'a> {
             hash => self.unpacked(hash),
         });
         let cases = Vec::from_iter(cases);
-        let compare = |objects: PathBuf| compare_described(&cases, &arch_run.arch, &objects, Diffs::With);
+        let compare =
+            |objects: PathBuf| compare_described(&cases, &arch_run.arch, &objects, Diffs::With);
         let sets = self.keep(&arch_run.arch, objects.map(compare));
         chosen.iter().zip(sets).filter_map(|(&case, set)| Some((case, set?))).collect()
     }

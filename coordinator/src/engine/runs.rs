@@ -150,12 +150,17 @@ impl Runs {
     }
 
     /// The files of a finished run's artifacts, by architecture and side. With no `archs`, of all.
-    pub async fn artifacts(&self, run: RunId, archs: &[String]) -> Result<BTreeMap<(String, Side), PathBuf>> {
+    pub async fn artifacts(
+        &self,
+        run: RunId,
+        archs: &[String],
+    ) -> Result<BTreeMap<(String, Side), PathBuf>> {
         self.folder(run).await?;
         let mut files = BTreeMap::new();
         for info in self.outcome(run).await?.data.info.platforms {
             let arch = info.platform.arch;
-            for (side, hash) in Side::BOTH.into_iter().zip([info.base_artifact, info.head_artifact]) {
+            for (side, hash) in Side::BOTH.into_iter().zip([info.base_artifact, info.head_artifact])
+            {
                 if hash.is_empty() || !(archs.is_empty() || archs.contains(&arch)) {
                     continue;
                 }

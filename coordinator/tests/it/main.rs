@@ -9,6 +9,10 @@ mod gate;
 mod harnesses;
 mod history;
 mod inputs;
+mod kernels;
+#[path = "../../../suites/tests/support/made_up.rs"]
+mod made_up;
+mod measure;
 mod nightly;
 mod operations;
 mod read_only;

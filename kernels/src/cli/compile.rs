@@ -173,16 +173,19 @@ fn file_stem(entry: &str, key: StableHash) -> String {
     format!("{entry}-{:08x}", key as u32)
 }
 
-fn save(
+/// Returns the name of the code object's file.
+pub(super) fn save(
     Compiled { source, object, .. }: &Compiled,
     folder: &Path,
     key: StableHash,
     backend: Backend,
-) -> Result<()> {
+) -> Result<String> {
     let (text, code) = if backend == Backend::Hip { ("hip", "hsaco") } else { ("cu", "cubin") };
-    let path = folder.join(file_stem(&source.entry, key));
+    let stem = file_stem(&source.entry, key);
+    let path = folder.join(&stem);
     fs::create_dir_all(folder)
         .and_then(|()| fs::write(path.with_extension(text), &source.text))
         .and_then(|()| fs::write(path.with_extension(code), bytemuck::cast_slice(&object.code)))
-        .with_context(|| format!("cannot write to {}", folder.display()))
+        .with_context(|| format!("cannot write to {}", folder.display()))?;
+    Ok(format!("{stem}.{code}"))
 }

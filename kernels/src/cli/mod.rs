@@ -1,6 +1,7 @@
 //! The `kernels` command.
 
 mod compile;
+mod describe;
 mod run;
 mod select;
 mod selftest;
@@ -56,6 +57,8 @@ enum Command {
     },
     /// Verify and time cases
     Run(run::Arguments),
+    /// Print each case's kernels, and a fingerprint of its launches and inputs; runs nothing
+    Describe(describe::Arguments),
     /// Compile the cases' kernels into the cache, and report their registers and shared memory
     Compile(compile::Arguments),
     /// Verify every case, check the timer against HIP or CUDA events, and print a summary
@@ -129,6 +132,7 @@ impl Command {
             Command::Devices { json } => devices(json),
             Command::List { json, selection, .. } => list(json, &selection),
             Command::Run(arguments) => run::run(&arguments),
+            Command::Describe(arguments) => describe::describe(&arguments),
             Command::Compile(arguments) => compile::compile(&arguments),
             Command::Selftest(arguments) => selftest::selftest(&arguments),
             Command::Worker => Ok(worker::serve().map(|()| true)?),

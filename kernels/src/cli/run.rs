@@ -37,10 +37,10 @@ pub struct Arguments {
 #[derive(Args)]
 pub struct Options {
     #[command(flatten)]
-    target: Target,
+    pub(super) target: Target,
     /// Do not clear the caches before each sample
     #[arg(long)]
-    hot: bool,
+    pub(super) hot: bool,
     /// Compare with the CPU reference even where an earlier invocation already has
     #[arg(long)]
     verify: bool,
@@ -58,6 +58,17 @@ pub struct Options {
     resume: Option<Tally>,
 }
 
+impl Options {
+    pub(super) fn check_protocol(&self) -> Result<(), Stop> {
+        match self.protocol {
+            PROTOCOL => Ok(()),
+            asked => {
+                Err(Stop::Usage(anyhow!("this runner speaks protocol {PROTOCOL}, not {asked}")))
+            }
+        }
+    }
+}
+
 pub fn open(device: &Device, jobs: &[Job], method: Method) -> Result<Session> {
     let folders = Folders::from_environment()?;
     let verified = Verified::open(&folders.verified(device))?;
@@ -66,10 +77,7 @@ pub fn open(device: &Device, jobs: &[Job], method: Method) -> Result<Session> {
 
 pub fn run(Arguments { json, selection, options }: &Arguments) -> Passed {
     let start = Instant::now();
-    if options.protocol != PROTOCOL {
-        let asked = options.protocol;
-        return Err(Stop::Usage(anyhow!("this runner speaks protocol {PROTOCOL}, not {asked}")));
-    }
+    options.check_protocol()?;
     let (device, jobs) = options.target.jobs(selection.cases().map_err(Stop::Usage)?)?;
     let method =
         Method { hot: options.hot, always_verify: options.verify, untimed: options.verify_only };

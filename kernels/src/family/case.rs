@@ -139,6 +139,7 @@ impl Case {
             parameters: parameters.chain(self.nested()).map(|(k, v)| (k.to_owned(), v)).collect(),
             cost: (OVERHEAD + self.cost) / (OVERHEAD + 1.0),
             candidate,
+            describable: true,
             ..Default::default()
         }
     }

@@ -9,6 +9,7 @@ pub(crate) mod memory;
 mod recorder;
 mod repeatable;
 mod server;
+mod signature;
 mod task;
 
 use std::{
@@ -28,8 +29,9 @@ use cubecl::{
 };
 
 pub(crate) use forward::{Forward, Lower, Source};
-pub(crate) use recorder::{Launch, Recorder};
+pub(crate) use recorder::{Launch, Operation, Part, Recorder};
 pub(crate) use server::Backing;
+pub(crate) use signature::{Digest, Signature, digest_of};
 pub(crate) use task::Native;
 
 /// The runtime of every benchmark. Open a [`Client`] with [`Device`](crate::device::Device).

@@ -23,7 +23,7 @@ pub type Task = Box<dyn CubeTask<Deferred>>;
 #[derive(Debug, Clone)]
 pub struct Deferred;
 
-pub struct Definition(KernelDefinition);
+pub struct Definition(pub(super) KernelDefinition);
 
 /// Shows nothing: a task's source is empty unless it is [`Native`].
 impl fmt::Display for Definition {

@@ -1,7 +1,9 @@
 //! Verifying and timing cases.
 
+pub(crate) mod describe;
 pub(crate) mod events;
 pub(crate) mod folders;
+mod method_sources;
 pub(crate) mod outcome;
 pub(crate) mod plan;
 pub(crate) mod sampling;

@@ -51,11 +51,11 @@ impl Plan {
         let (first, second) =
             (client.empty(memory::COPY_TILE_BYTES), client.empty(memory::COPY_TILE_BYTES));
         memory::copy(client, &first, &second);
-        plan.copy = plan.add(recorder.take()?)[0];
+        plan.copy = plan.add(recorder.launches()?)[0];
         memory::repeat(client, &first, &second);
         memory::checksums(client, &[&first])?;
         Timer::new(client, device, false).queue(Order::ONE, &|| Ok(()))?;
-        plan.runner = plan.add(recorder.take()?);
+        plan.runner = plan.add(recorder.launches()?);
         plan.runner.push(plan.copy);
 
         for job in jobs {
@@ -65,7 +65,7 @@ impl Plan {
                     let setup = Setup { client, size, seed, input, config: &job.config, reused };
                     let _ = guarded(|| job.case.prepare(&setup)?.launch(client));
                 }
-                let keys = plan.add(recorder.take()?);
+                let keys = plan.add(recorder.launches()?);
                 plan.jobs.push(keys);
             } else {
                 plan.jobs.push(Vec::new());

@@ -18,7 +18,7 @@ const OFFLINE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/offline");
 const RUN: [&str; 6] = ["run", "--json", "--cases", "cases", "--size", "4KiB"];
 
 /// The runner on the double, with the real hiprtc.
-fn pretend(folder: &TempDir) -> Command {
+pub fn pretend(folder: &TempDir) -> Command {
     let mut command = command(format!("{OFFLINE}/pretend"), folder);
     command.args(["gfx942", KERNELS]);
     command

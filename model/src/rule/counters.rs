@@ -53,7 +53,12 @@ impl CounterRounds<'_> {
     }
 
     /// Takes what the rule makes of [`Self::pairs`], and overrides that if the counter is exact.
-    pub(super) fn assess(&self, policy: Policy, noisy: Verdict, wanted: Wanted) -> (Verdict, Wanted) {
+    pub(super) fn assess(
+        &self,
+        policy: Policy,
+        noisy: Verdict,
+        wanted: Wanted,
+    ) -> (Verdict, Wanted) {
         let (base, head): (Vec<f64>, Vec<f64>) = self.values.iter().copied().unzip();
         if !(is_exact(&base) && is_exact(&head)) {
             return (noisy, wanted);

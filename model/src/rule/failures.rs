@@ -317,7 +317,14 @@ mod tests {
     fn assessed(base: &str, head: &str, copies: usize) -> (Health, bool) {
         let rounds = &rounds(base, head);
         let policy = Policy::default();
-        let case = CaseRounds { policy, in_base: true, in_head: true, comparable: true, rounds, counters: &[] };
+        let case = CaseRounds {
+            policy,
+            in_base: true,
+            in_head: true,
+            comparable: true,
+            rounds,
+            counters: &[],
+        };
         let assessment = compare(&vec![case; copies], 0.002).cases.remove(0);
         (assessment.health, assessment.more_rounds > 0)
     }

@@ -89,7 +89,8 @@ impl<'a> Code<'a> {
                 _ => 0,
             };
             let target = base.wrapping_add_signed(relocation.addend());
-            code.references.insert(place, Reference { places: [place, place.wrapping_add(4)], target });
+            code.references
+                .insert(place, Reference { places: [place, place.wrapping_add(4)], target });
         }
         code.boundaries.extend(code.symbols.keys());
         code.boundaries.extend(code.references.values().map(|it| it.target));
@@ -141,7 +142,11 @@ impl<'a> Code<'a> {
         let (mut hasher, mut masked) = (Sha256::new(), bytes.to_vec());
         for Reference { places, target } in found {
             for place in places {
-                masked.iter_mut().skip(place.wrapping_sub(start) as usize).take(4).for_each(|it| *it = 0);
+                masked
+                    .iter_mut()
+                    .skip(place.wrapping_sub(start) as usize)
+                    .take(4)
+                    .for_each(|it| *it = 0);
             }
             if depth < DEEPEST {
                 hasher.update(self.digest(target, depth + 1)?);

@@ -22,7 +22,12 @@ pub struct DescribedCase<'a> {
 type Pair<'a> = (Option<&'a LaunchedKernel>, Option<&'a LaunchedKernel>);
 
 /// `objects` has a folder of code objects for each side. Each case gets one of the `sets`.
-pub fn compare_described(cases: &[DescribedCase], arch: &str, objects: &Path, diffs: Diffs) -> Comparison {
+pub fn compare_described(
+    cases: &[DescribedCase],
+    arch: &str,
+    objects: &Path,
+    diffs: Diffs,
+) -> Comparison {
     let (mut compared, mut notes) = (Vec::<Compared>::new(), Vec::new());
     let (mut rows, mut first_cases) = (HashMap::new(), Vec::new());
     // Only the code objects of the cases whose kernels differ were made, so those cases go first.
@@ -32,7 +37,11 @@ pub fn compare_described(cases: &[DescribedCase], arch: &str, objects: &Path, di
         for (base, head) in pairs(&case.base.kernels, &case.head.kernels) {
             let key = (case.binary, base.map(|it| &it.digest), head.map(|it| &it.digest));
             let row = *rows.entry(key).or_insert_with(|| {
-                let row = KernelRow { binary: case.binary.into(), arch: arch.into(), ..KernelRow::default() };
+                let row = KernelRow {
+                    binary: case.binary.into(),
+                    arch: arch.into(),
+                    ..KernelRow::default()
+                };
                 compared.push(compare(row, (base, head), objects, &mut notes));
                 first_cases.push(&case.head.case);
                 compared.len() - 1
@@ -54,7 +63,8 @@ pub fn compare_described(cases: &[DescribedCase], arch: &str, objects: &Path, di
         row.kernel_sets.sort_unstable();
     }
     notes.truncate(1);
-    let has_kernels = |case: &DescribedCase| !case.base.kernels.is_empty() && !case.head.kernels.is_empty();
+    let has_kernels =
+        |case: &DescribedCase| !case.base.kernels.is_empty() && !case.head.kernels.is_empty();
     let sets = (0..).zip(cases).map(|(set, case)| has_kernels(case).then_some(set)).collect();
     Comparison { rows: finish(compared, diffs), sets, notes }
 }
@@ -75,7 +85,12 @@ fn pairs<'a>(base: &'a [LaunchedKernel], head: &'a [LaunchedKernel]) -> Vec<Pair
 }
 
 /// By their machine code if that is at hand, and otherwise by the runner's digests.
-fn compare(row: KernelRow, (base, head): Pair, objects: &Path, notes: &mut Vec<String>) -> Compared {
+fn compare(
+    row: KernelRow,
+    (base, head): Pair,
+    objects: &Path,
+    notes: &mut Vec<String>,
+) -> Compared {
     let name = |kernel: &LaunchedKernel| demangled(&kernel.name);
     let row = KernelRow {
         kernel: head.or(base).map(name).unwrap_or_default(),
@@ -85,7 +100,8 @@ fn compare(row: KernelRow, (base, head): Pair, objects: &Path, notes: &mut Vec<S
     let [old, new] = [(Side::Base, base), (Side::Head, head)].map(|(side, kernel)| {
         let kernel = kernel.filter(|kernel| !kernel.object.is_empty())?;
         let read = read(kernel, &objects.join(side.name()));
-        let note = |error| format!("The code object of `{}` cannot be read: {error:#}.", row.kernel);
+        let note =
+            |error| format!("The code object of `{}` cannot be read: {error:#}.", row.kernel);
         read.map_err(|error| notes.push(note(error))).ok()
     });
     if (old.is_some(), new.is_some()) == (base.is_some(), head.is_some()) {

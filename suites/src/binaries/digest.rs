@@ -13,8 +13,15 @@ use sha2::{Digest as _, Sha256};
 use super::{Allowance, Digest, Elf, containers, machine, map};
 
 /// The sections that only a debugger reads, or that only identify the build.
-const IGNORED: [&str; 7] =
-    [".debug", ".zdebug", ".gnu_debug", ".gdb_index", ".nv_debug", ".comment", ".note.gnu.build-id"];
+const IGNORED: [&str; 7] = [
+    ".debug",
+    ".zdebug",
+    ".gnu_debug",
+    ".gdb_index",
+    ".nv_debug",
+    ".comment",
+    ".note.gnu.build-id",
+];
 /// A program's own loader never reads these, but a device's driver does.
 const IGNORED_ON_THE_HOST: [&str; 3] = [".symtab", ".strtab", ".shstrtab"];
 
@@ -52,7 +59,8 @@ fn elf_digest(bytes: &[u8], with_device_code: bool) -> Result<Digest> {
         allowance.spend(name.len() + data.len())?;
         end = end.max(section.file_range().map_or(0, |(start, size)| start + size));
         let subject = name.strip_prefix(".rela").or(name.strip_prefix(".rel")).unwrap_or(name);
-        let is_loaded = section.elf_section_header().sh_flags(LittleEndian) & u64::from(elf::SHF_ALLOC) != 0;
+        let is_loaded =
+            section.elf_section_header().sh_flags(LittleEndian) & u64::from(elf::SHF_ALLOC) != 0;
         let is_linked = header.e_type(LittleEndian) != elf::ET_REL;
         if IGNORED.iter().any(|prefix| subject.starts_with(prefix))
             || (IGNORED_ON_THE_HOST.contains(&name) && is_linked && !is_cubin && !is_loaded)

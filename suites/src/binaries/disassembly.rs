@@ -63,7 +63,8 @@ fn listing(Located { path, kernel }: &Located, deadline: Instant) -> Result<Stri
         let mut command = Command::new(tool);
         match is_nvidia {
             true => command.args(["-sass", "-fun", &kernel.symbol]),
-            false => command.args(["--no-leading-addr", &format!("--disassemble-symbols={}", kernel.symbol)]),
+            false => command
+                .args(["--no-leading-addr", &format!("--disassemble-symbols={}", kernel.symbol)]),
         };
         let listing = instructions(&output(command.arg(object.path()), deadline).ok()?);
         (!listing.is_empty()).then_some(listing)
@@ -75,18 +76,24 @@ fn listing(Located { path, kernel }: &Located, deadline: Instant) -> Result<Stri
 /// The programs of this name, or of this name and a version, where ROCm and CUDA keep them and on
 /// the `PATH`. In each folder the newest comes first.
 fn installed(name: &str) -> Vec<PathBuf> {
-    let root = |variable: &str, usual: &str| PathBuf::from(env::var_os(variable).unwrap_or(usual.into()));
-    let vendors = [root("ROCM_PATH", "/opt/rocm").join("llvm/bin"), root("CUDA_PATH", "/usr/local/cuda").join("bin")];
+    let root =
+        |variable: &str, usual: &str| PathBuf::from(env::var_os(variable).unwrap_or(usual.into()));
+    let vendors = [
+        root("ROCM_PATH", "/opt/rocm").join("llvm/bin"),
+        root("CUDA_PATH", "/usr/local/cuda").join("bin"),
+    ];
     let path = env::var_os("PATH").unwrap_or_default();
     let folders = vendors.into_iter().chain(env::split_paths(&path).filter(|it| it.is_absolute()));
-    let names = || (14..40).rev().map(|version| format!("{name}-{version}")).chain([name.to_owned()]);
+    let names =
+        || (14..40).rev().map(|version| format!("{name}-{version}")).chain([name.to_owned()]);
     let all = folders.flat_map(|folder| names().map(move |name| folder.join(name)));
     all.filter(|program| program.is_file()).collect()
 }
 
 fn output(command: &mut Command, deadline: Instant) -> Result<String> {
     let mut file = tempfile::tempfile()?;
-    let mut child = command.stdin(Stdio::null()).stdout(file.try_clone()?).stderr(Stdio::null()).spawn()?;
+    let mut child =
+        command.stdin(Stdio::null()).stdout(file.try_clone()?).stderr(Stdio::null()).spawn()?;
     while child.try_wait()?.is_none() && Instant::now() < deadline {
         thread::sleep(Duration::from_millis(5));
     }

@@ -14,8 +14,6 @@ mod names;
 mod nvidia;
 mod occupancy;
 mod pairing;
-#[cfg(test)]
-mod tests;
 
 use std::{fs::File, path::Path, sync::Arc};
 
@@ -119,7 +117,9 @@ pub fn kernels(bytes: &[u8]) -> Result<Vec<Kernel>> {
         Ok(())
     })?;
     if objects == 0 && has_intermediate_code {
-        bail!("it holds only intermediate code, such as PTX: build it for the device's architecture");
+        bail!(
+            "it holds only intermediate code, such as PTX: build it for the device's architecture"
+        );
     }
     Ok(kernels)
 }

@@ -47,7 +47,10 @@ impl<'a> Words<'a> {
         let words = pieces.map(|piece| piece.rsplit("::").next().unwrap_or_default().trim());
         let mut words = words.filter(|word| !["", "void", "anonymous namespace"].contains(word));
         let function = words.next().unwrap_or(name);
-        Words { function: function.strip_prefix("void ").unwrap_or(function), arguments: words.collect() }
+        Words {
+            function: function.strip_prefix("void ").unwrap_or(function),
+            arguments: words.collect(),
+        }
     }
 
     /// The arguments with their values blanked, which a tuning commit leaves as they are.
@@ -62,14 +65,17 @@ impl<'a> Words<'a> {
     /// `8u to 16u`; `None` if the words are the same.
     pub fn change_to(&self, head: &Words) -> Option<String> {
         let [old, new] = [self, head].map(|it| &it.arguments[..it.arguments.len().min(MOST_WORDS)]);
-        let list = |words: &[&str]| if words.is_empty() { "nothing".into() } else { words.join(", ") };
+        let list =
+            |words: &[&str]| if words.is_empty() { "nothing".into() } else { words.join(", ") };
         let mut changes: Vec<String> = if old.len() == new.len() {
             let differing = old.iter().zip(new).filter(|(old, new)| old != new);
             differing.map(|(old, new)| format!("{old} to {new}")).collect()
         } else {
             let steps = capture_diff_slices(Algorithm::Myers, old, new).into_iter();
             (steps.filter(|step| step.tag() != DiffTag::Equal))
-                .map(|step| format!("{} to {}", list(&old[step.old_range()]), list(&new[step.new_range()])))
+                .map(|step| {
+                    format!("{} to {}", list(&old[step.old_range()]), list(&new[step.new_range()]))
+                })
                 .collect()
         };
         // An argument comes again among the parameters.
@@ -88,11 +94,13 @@ pub(super) fn short_names(names: &[&Words]) -> Vec<String> {
         by_function.entry(name.function).or_default().push(index);
     }
     // Each group agrees in its arguments before `from`, and is split at the next that it does not.
-    let mut groups: Vec<(Vec<usize>, usize)> = by_function.into_values().map(|it| (it, 0)).collect();
+    let mut groups: Vec<(Vec<usize>, usize)> =
+        by_function.into_values().map(|it| (it, 0)).collect();
     while let Some((group, from)) = groups.pop() {
         let word = |index: usize, at: usize| names[index].arguments.get(at).copied();
         let longest = group.iter().map(|&index| names[index].arguments.len()).max().unwrap_or(0);
-        let differs = |&at: &usize| group.iter().any(|&index| word(index, at) != word(group[0], at));
+        let differs =
+            |&at: &usize| group.iter().any(|&index| word(index, at) != word(group[0], at));
         let Some(at) = (from..longest).find(differs) else { continue };
         let mut parts = BTreeMap::<_, Vec<usize>>::new();
         for &index in &group {
@@ -129,7 +137,10 @@ mod tests {
     fn a_change_of_arguments_is_told_without_the_rest() {
         let change = |base, head| Words::of(base).change_to(&Words::of(head));
         let base = "void a::scan<c<256u, 8u>, int>(c<256u, 8u>)";
-        assert_eq!(change(base, "void b::scan<c<256u, 16u>, int>(c<256u, 16u>)").unwrap(), "8u to 16u");
+        assert_eq!(
+            change(base, "void b::scan<c<256u, 16u>, int>(c<256u, 16u>)").unwrap(),
+            "8u to 16u"
+        );
         assert_eq!(change("f<int>()", "f<int, true>()").unwrap(), "nothing to true");
         assert_eq!(change("v1::f<int>()", "v2::f<int>()"), None);
     }
@@ -137,10 +148,15 @@ mod tests {
     #[test]
     fn a_name_that_would_grow_without_bound_stays_mangled() {
         // Each parameter is a pair of the one before it.
-        let pairs = (0..30).map(|n| format!("S_IS{0}_S{0}_E", "0123456789ABCDEFGHIJKLMNOPQRSTUV".as_bytes()[n] as char));
+        let pairs = (0..30).map(|n| {
+            format!("S_IS{0}_S{0}_E", "0123456789ABCDEFGHIJKLMNOPQRSTUV".as_bytes()[n] as char)
+        });
         let symbol = format!("_Z1f1pIiiE{}", String::from_iter(pairs));
         assert_eq!(demangled(&symbol), symbol);
-        assert_eq!(demangled("_Z1f1pIiiES_IS0_S0_E"), "f(p<int, int>, p<p<int, int>, p<int, int> >)");
+        assert_eq!(
+            demangled("_Z1f1pIiiES_IS0_S0_E"),
+            "f(p<int, int>, p<p<int, int>, p<int, int> >)"
+        );
         assert_eq!(demangled("f"), "f");
     }
 }

@@ -50,7 +50,10 @@ pub(super) fn kernels(elf: &Elf, arch: Option<&str>) -> Result<Vec<Kernel>> {
         let figure = |attribute| figures.get(&(attribute, symbol.index().0)).copied();
         let resources = Resources {
             registers: figure(REGISTERS).context("a kernel has no count of registers")? as u32,
-            shared_bytes: cubin.sections.get(&*format!(".nv.shared.{name}")).map_or(0, |it| it.size()),
+            shared_bytes: cubin
+                .sections
+                .get(&*format!(".nv.shared.{name}"))
+                .map_or(0, |it| it.size()),
             // All ones means that the kernel recurses, so that its stack has no known size.
             scratch_bytes: figure(STACK_BYTES).filter(|&it| it < u32::MAX.into()).unwrap_or(0),
             spills: None,

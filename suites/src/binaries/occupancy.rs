@@ -109,7 +109,11 @@ mod tests {
             (h100, 32, 100 * KIB, Some(256), 0.25),
         ] {
             let resources = Resources { registers, shared_bytes, ..Resources::default() };
-            assert_eq!(hardware.unwrap().occupancy(&resources, block_size), expected, "{resources:?}");
+            assert_eq!(
+                hardware.unwrap().occupancy(&resources, block_size),
+                expected,
+                "{resources:?}"
+            );
         }
         assert_eq!(Hardware::amd("gfx1250", 32, 30), None);
     }

@@ -46,7 +46,9 @@ struct Named<'a> {
 }
 
 fn rows(binary: &str, base: &[Named], head: &[Named]) -> Vec<Compared> {
-    let sides = pairs(base, head).into_iter().map(|(old, new)| (old.map(|at| &base[at]), new.map(|at| &head[at])));
+    let sides = pairs(base, head)
+        .into_iter()
+        .map(|(old, new)| (old.map(|at| &base[at]), new.map(|at| &head[at])));
     let sides: Vec<_> = sides.filter_map(|(old, new)| Some((old, new, new.or(old)?))).collect();
     let short_names = short_names(&Vec::from_iter(sides.iter().map(|(.., last)| &last.words)));
     let each = sides.into_iter().zip(short_names).map(|((old, new, last), short_name)| {
@@ -71,7 +73,9 @@ impl Compared {
     pub(super) fn of(row: KernelRow, base: Option<Located>, head: Option<Located>) -> Compared {
         let [old, new] = [&base, &head].map(|side| side.as_ref().map(|it| &it.kernel));
         let state = match (old, new) {
-            (Some(old), Some(new)) if (old.digest, old.resources) == (new.digest, new.resources) => {
+            (Some(old), Some(new))
+                if (old.digest, old.resources) == (new.digest, new.resources) =>
+            {
                 KernelState::Same
             }
             (Some(_), Some(_)) => KernelState::Changed,
@@ -85,7 +89,12 @@ impl Compared {
 
 /// Each step pairs what the surer steps before it have left.
 fn pairs(base: &[Named], head: &[Named]) -> Vec<Pair> {
-    let mut pairing = Pairing { base, head, predecessors: vec![None; head.len()], taken: vec![false; base.len()] };
+    let mut pairing = Pairing {
+        base,
+        head,
+        predecessors: vec![None; head.len()],
+        taken: vec![false; base.len()],
+    };
     pairing.pair_in_order(|it| (it.name, it.located.kernel.digest));
     pairing.pair_in_order(|it| it.name);
     // Only a namespace differs.
@@ -136,7 +145,8 @@ impl<'a> Pairing<'a> {
                 continue;
             }
             let all = olds.iter().flat_map(|&old| news.iter().map(move |&new| (old, new)));
-            let scored = all.map(|(old, new)| (distance(&self.base[old], &self.head[new]), old, new));
+            let scored =
+                all.map(|(old, new)| (distance(&self.base[old], &self.head[new]), old, new));
             let mut scored: Vec<_> = scored.collect();
             scored.sort_unstable();
             scored.into_iter().for_each(|(_, old, new)| self.pair(old, new));

@@ -7,7 +7,8 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use super::{
-    Files, HarnessError, Probe, Progress, Request, Selection, Tool, argument, flags, selector, written,
+    Files, HarnessError, Probe, Progress, Request, Selection, Tool, argument, flags, selector,
+    written,
 };
 use crate::results::{FormatError, Namesakes, case_id, json::Document, nvbench, nvbench_log};
 

@@ -31,6 +31,15 @@ pub const LIBRARY_VERSION: &str = "library_version";
 /// The key in a result's `details` for the run options in a Google Benchmark name.
 pub const RUN_OPTIONS: &str = "run_options";
 
+/// Whether a key of a result's `details` says how it was measured, or restates its time. The other
+/// numbers there are the case's counters.
+pub fn is_bookkeeping(key: &str) -> bool {
+    ["iterations", "noise_percent", "label", "tolerance", LIBRARY_VERSION, RUN_OPTIONS]
+        .contains(&key)
+        || ["bytes_per_second", "items_per_second"].contains(&key)
+        || (key.starts_with("nv/") && !key.starts_with("nv/cupti/"))
+}
+
 /// Why a binary's output cannot be read.
 #[derive(Debug, thiserror::Error)]
 #[error("{0}")]

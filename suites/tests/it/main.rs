@@ -1,8 +1,12 @@
+mod binaries;
 mod faults;
 mod formats;
 mod google_benchmark;
 mod identity;
+#[path = "../support/made_up.rs"]
+mod made_up;
 mod saved;
+mod toolchains;
 
 use std::fs;
 

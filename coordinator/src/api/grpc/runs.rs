@@ -4,8 +4,9 @@ use anyhow::{Result, bail};
 use primfleet_analysis::files::RUN_FILES;
 use primfleet_model::{FailOn, Measure, Waiver, checked_archs};
 use primfleet_proto::{
-    DeviceList, FetchArtifactsRequest, FileChunk, ImportRequest, ImportResponse, ListDevicesRequest, ListRunsRequest,
-    RunList, RunRequest, RunStatus, SetDeviceRequest, SubmitRequest, Wire, runs_server,
+    DeviceList, FetchArtifactsRequest, FileChunk, ImportRequest, ImportResponse,
+    ListDevicesRequest, ListRunsRequest, RunList, RunRequest, RunStatus, SetDeviceRequest,
+    SubmitRequest, Wire, runs_server,
 };
 use tonic::Request;
 
@@ -89,7 +90,10 @@ impl runs_server::Runs for RunsService {
 
     type FetchArtifactsStream = Streamed<FileChunk>;
 
-    async fn fetch_artifacts(&self, request: Request<FetchArtifactsRequest>) -> Answer<Streamed<FileChunk>> {
+    async fn fetch_artifacts(
+        &self,
+        request: Request<FetchArtifactsRequest>,
+    ) -> Answer<Streamed<FileChunk>> {
         stream(|sink| send_artifacts(self.0.clone(), request.into_inner(), sink))
     }
 }
@@ -137,7 +141,11 @@ async fn send_report(runs: Runs, request: RunRequest, sink: Sink<FileChunk>) -> 
     Ok(())
 }
 
-async fn send_artifacts(runs: Runs, request: FetchArtifactsRequest, sink: Sink<FileChunk>) -> Result<()> {
+async fn send_artifacts(
+    runs: Runs,
+    request: FetchArtifactsRequest,
+    sink: Sink<FileChunk>,
+) -> Result<()> {
     let archs = checked_archs(&request.archs).map_err(RequestError::BadInput)?;
     for ((arch, side), path) in runs.artifacts(run_id(&request.run)?, &archs).await? {
         let (name, file) = (format!("{arch}/{}", side.name()), tokio::fs::File::open(path).await?);

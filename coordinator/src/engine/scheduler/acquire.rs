@@ -189,7 +189,9 @@ impl Scheduler {
                 let commit = run.commit(at.1, Side::try_from(*side).unwrap_or_default()).to_owned();
                 lease::Work::Build(Build { commit, grid: run.spec.grid, clean: run.spec.rebuild })
             }
-            Work::Describe(platform) => lease::Work::Describe(self.description_lease(at, *platform)),
+            Work::Describe(platform) => {
+                lease::Work::Describe(self.description_lease(at, *platform))
+            }
             Work::Shard(shard) => {
                 let cases = || shard.cases.iter().map(|&case| &arch_run.cases[case as usize]);
                 let mut base_cases: Vec<_> = cases().filter_map(|case| case.base.clone()).collect();
@@ -225,6 +227,9 @@ impl ArchRun {
     pub(super) fn has_work(&self) -> bool {
         !self.is_built()
             || self.platforms.is_empty()
-            || self.platforms.iter().any(|it| it.waiting > 0 || it.description.stage == Stage::Needed)
+            || self
+                .platforms
+                .iter()
+                .any(|it| it.waiting > 0 || it.description.stage == Stage::Needed)
     }
 }

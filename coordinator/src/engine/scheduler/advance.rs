@@ -151,7 +151,8 @@ impl Scheduler {
             let (arch_run, run) = (self.arch_run(at), &self.runs[&at.0]);
             let platform_run = &arch_run.platforms[platform];
             // Its description may show that a case needs no rounds.
-            let is_ready = !run.spec.skip_same_code || platform_run.description.stage == Stage::Done;
+            let is_ready =
+                !run.spec.skip_same_code || platform_run.description.stage == Stage::Done;
             if !arch_run.is_finished()
                 && !platform_run.finished
                 && is_ready

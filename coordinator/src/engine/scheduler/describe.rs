@@ -30,7 +30,8 @@ impl Description {
     pub fn of(plan: &[PlannedCase]) -> Description {
         let is_wanted = |case: &PlannedCase| {
             let sides = [&case.base, &case.head];
-            !case.same_code && sides.iter().all(|side| side.as_ref().is_some_and(|it| it.describable))
+            !case.same_code
+                && sides.iter().all(|side| side.as_ref().is_some_and(|it| it.describable))
         };
         let cases = Vec::from_iter((0..plan.len()).filter(|&case| is_wanted(&plan[case])));
         let stage = if cases.is_empty() { Stage::Done } else { Stage::Needed };
@@ -44,7 +45,10 @@ impl Scheduler {
         let arch_run = self.arch_run(at);
         let platform = arch_run.platforms.iter().position(|it| it.has(&site.device))?;
         let platform_run = &arch_run.platforms[platform];
-        if platform_run.description.stage != Stage::Needed || !arch_run.is_built() || arch_run.is_finished() {
+        if platform_run.description.stage != Stage::Needed
+            || !arch_run.is_built()
+            || arch_run.is_finished()
+        {
             return None;
         }
         if self.fleet.agent(&site.agent)?.info.describes {
@@ -77,7 +81,9 @@ impl Scheduler {
 
     pub(super) fn described(&mut self, at: ArchRunId, platform: u32, mut described: Described) {
         let wanted = self.arch_run(at).platforms[platform as usize].description.cases.len();
-        if described.problem.is_empty() && [described.base.len(), described.head.len()] != [wanted; 2] {
+        if described.problem.is_empty()
+            && [described.base.len(), described.head.len()] != [wanted; 2]
+        {
             described.problem = "the agent did not describe each case once".into();
         }
         if !described.problem.is_empty() {

@@ -18,9 +18,9 @@ mod progress;
 pub(super) mod results;
 pub(super) mod run;
 mod shard;
-mod waves;
 #[cfg(test)]
 pub mod tests;
+mod waves;
 
 use std::collections::BTreeMap;
 
@@ -216,7 +216,11 @@ impl Scheduler {
         let archs = || self.runs.values().flat_map(|run| &run.archs);
         let platforms = archs().flat_map(|arch_run| &arch_run.platforms);
         let objects = platforms.map(|platform_run| platform_run.description.objects.as_str());
-        archs().flat_map(|arch_run| arch_run.artifacts()).chain(objects).map(str::to_owned).collect()
+        archs()
+            .flat_map(|arch_run| arch_run.artifacts())
+            .chain(objects)
+            .map(str::to_owned)
+            .collect()
     }
 
     /// The recipe and commit of an open build lease.

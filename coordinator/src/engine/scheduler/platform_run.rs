@@ -91,7 +91,12 @@ pub struct PlatformRun {
 }
 
 impl PlatformRun {
-    pub fn new(spec: &Spec, arch: &str, platform: &journal::Platform, cases: &[PlannedCase]) -> PlatformRun {
+    pub fn new(
+        spec: &Spec,
+        arch: &str,
+        platform: &journal::Platform,
+        cases: &[PlannedCase],
+    ) -> PlatformRun {
         let state = |case: &PlannedCase| CaseState {
             counters: vec![BTreeMap::new(); spec.metrics.len()],
             same_code: case.same_code,
@@ -141,7 +146,9 @@ impl PlatformRun {
         description.stage = Stage::Done;
         description.objects.clone_from(&described.objects);
         description.problem.clone_from(&described.problem);
-        for (&case, (base, head)) in description.cases.iter().zip(described.base.iter().zip(&described.head)) {
+        for (&case, (base, head)) in
+            description.cases.iter().zip(described.base.iter().zip(&described.head))
+        {
             self.cases[case].same_code = spec.skip_same_code && base.is_same_as(head);
         }
     }
@@ -250,8 +257,10 @@ impl PlatformRun {
     fn note_counters(&mut self, spec: &Spec, sent: &[ShardCaseResult]) {
         for (at, metric) in spec.metrics.iter().enumerate() {
             let values = |side: Side| {
-                let counted = sent.iter().filter(move |it| it.side == side && it.discarded.is_none());
-                counted.filter_map(|it| Some(((it.case, it.round), it.result.counter(&metric.name)?)))
+                let counted =
+                    sent.iter().filter(move |it| it.side == side && it.discarded.is_none());
+                counted
+                    .filter_map(|it| Some(((it.case, it.round), it.result.counter(&metric.name)?)))
             };
             let at_base: HashMap<_, _> = values(Side::Base).collect();
             for ((case, round), head) in values(Side::Head) {

@@ -137,7 +137,9 @@ impl Scheduler {
         let mut demand = BTreeMap::new();
         for (_, arch_run) in self.open_archs() {
             let wanted = if arch_run.is_built() && !arch_run.platforms.is_empty() {
-                let needed = |it: &PlatformRun| it.waiting + usize::from(it.description.stage == Stage::Needed);
+                let needed = |it: &PlatformRun| {
+                    it.waiting + usize::from(it.description.stage == Stage::Needed)
+                };
                 arch_run.platforms.iter().map(needed).sum()
             } else {
                 arch_run.unbuilt().count().max(1).saturating_sub(arch_run.grants.len())

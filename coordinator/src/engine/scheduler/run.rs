@@ -196,8 +196,8 @@ impl ArchRun {
             (BuildState::Failed(_), BuildState::Built(_) | BuildState::Absent)
                 | (BuildState::Built(_) | BuildState::Failed(_), BuildState::Failed(_))
         );
-        let measured = !self.platforms.is_empty()
-            && self.platforms.iter().all(PlatformRun::is_finished);
+        let measured =
+            !self.platforms.is_empty() && self.platforms.iter().all(PlatformRun::is_finished);
         self.stop.is_some() || unbuildable || measured
     }
 

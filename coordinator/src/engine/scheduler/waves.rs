@@ -73,7 +73,8 @@ impl Run {
             return (required, None);
         }
         let before = platform_run.busy_before_budget_ms.unwrap_or(platform_run.busy_ms);
-        let default = before.saturating_mul(BUDGET_FACTOR).clamp(LEAST_BUDGET_MS, LARGEST_BUDGET_MS);
+        let default =
+            before.saturating_mul(BUDGET_FACTOR).clamp(LEAST_BUDGET_MS, LARGEST_BUDGET_MS);
         let budget = self.spec.budget_ms.unwrap_or(default);
         let left = budget.saturating_sub(platform_run.busy_ms - before);
         (optional_rounds(assessments, platform_run, left), Some(left))
@@ -82,7 +83,11 @@ impl Run {
 
 /// What the rule asks for each case, and as many rounds for the neighbours that it needs. Once the
 /// budget is in use, only failures can demand rounds.
-fn required_rounds(assessments: &[Assessment], platform_run: &PlatformRun, least_rounds: u32) -> Vec<u32> {
+fn required_rounds(
+    assessments: &[Assessment],
+    platform_run: &PlatformRun,
+    least_rounds: u32,
+) -> Vec<u32> {
     let states = &platform_run.cases;
     let asked = |assessment: &Assessment| match platform_run.busy_before_budget_ms {
         None => assessment.more_rounds,
@@ -106,11 +111,19 @@ fn required_rounds(assessments: &[Assessment], platform_run: &PlatformRun, least
 
 /// Takes cases to their next looks while the time lasts: those that seem to have changed first, and
 /// then the cheapest.
-fn optional_rounds(assessments: &[Assessment], platform_run: &PlatformRun, left_ms: Millis) -> Vec<u32> {
-    let cost_ms = |case: usize| 1e3 * platform_run.costs.of(case) * f64::from(assessments[case].optional_rounds);
+fn optional_rounds(
+    assessments: &[Assessment],
+    platform_run: &PlatformRun,
+    left_ms: Millis,
+) -> Vec<u32> {
+    let cost_ms = |case: usize| {
+        1e3 * platform_run.costs.of(case) * f64::from(assessments[case].optional_rounds)
+    };
     let is_suspect = |case: usize| assessments[case].timing.is_some_and(|timing| timing.suspect);
     let mut in_doubt = Vec::from_iter((0..assessments.len()).filter(|&case| cost_ms(case) > 0.0));
-    in_doubt.sort_by(|&a, &b| is_suspect(b).cmp(&is_suspect(a)).then(cost_ms(a).total_cmp(&cost_ms(b))));
+    in_doubt.sort_by(|&a, &b| {
+        is_suspect(b).cmp(&is_suspect(a)).then(cost_ms(a).total_cmp(&cost_ms(b)))
+    });
     let (mut more, mut left_ms) = (vec![0; assessments.len()], left_ms as f64);
     for case in in_doubt {
         if cost_ms(case) <= left_ms {

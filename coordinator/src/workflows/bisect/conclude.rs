@@ -25,7 +25,9 @@ impl Bisector {
             if (&ends.base_commit, &ends.head_commit) == (&status.good_commit, &status.bad_commit) {
                 problems.extend(ends.problems.iter().map(|p| format!("{}: {}", p.arch, p.message)));
                 let analysis = self.runs.outcome(run).await?;
-                metrics.extend(analysis.rows().filter_map(|(key, row)| Some((key, row.metric.clone()?))));
+                metrics.extend(
+                    analysis.rows().filter_map(|(key, row)| Some((key, row.metric.clone()?))),
+                );
             }
         }
         let mut groups = BTreeMap::<_, Vec<Effect>>::new();

@@ -146,7 +146,9 @@ impl Recheck {
                     return;
                 }
                 finding.state = match finding.effect.metric {
-                    Some(_) if matches!(row.verdict, Verdict::Unchanged | Verdict::Improved) => FindingState::Fixed,
+                    Some(_) if matches!(row.verdict, Verdict::Unchanged | Verdict::Improved) => {
+                        FindingState::Fixed
+                    }
                     _ => state_after(found, row),
                 };
                 (finding.last_verdict, finding.last_change) = (row.verdict, row.worsening());

@@ -128,7 +128,7 @@ impl Nightly {
         }
         for analysis in runs {
             for (key, row) in analysis.rows().filter(|(_, row)| row.verdict == Verdict::Regressed) {
-                if let (Some(blame), Some(total)) = (blame.get_mut(&key), row.change) {
+                if let (Some(blame), Some(total)) = (blame.get_mut(&key), row.worsening()) {
                     let waivers = waived::of_case(analysis, row.case);
                     let allowing = waived::allowing(total, &steps[&key], &waivers);
                     blame.waivers = allowing.into_iter().flatten().cloned().collect();

@@ -1,4 +1,4 @@
-// A stand-in for an NVBench binary with one benchmark and two axes: it follows the command line,
+// A stand-in for an older NVBench binary with one benchmark and two axes: it follows the command line,
 // logs as it goes, writes its JSON only at exit, and measures nothing.
 #include <stdio.h>
 
@@ -17,18 +17,22 @@ int main(int argc, char** argv) {
     FILE *json = NULL, *log = stdout;
     const char* kinds[64];
     double ms[64];
-    int count = 0;
+    int count = 0, is_short = 0;
     for (int i = 1; i < argc; i++) {
         const char* flag = argv[i];
         if (!strcmp(flag, "--jsonlist-benches")) return list();
+        if (!strcmp(flag, "--help")) return puts("--min-samples --min-time --max-noise") < 0;
         if (++i == argc) return 1;
         if (!strcmp(flag, "--jsonbin")) json = fopen(argv[i], "w");
         else if (!strcmp(flag, "--md")) log = fopen(argv[i], "w");
         else if (!strcmp(flag, "--benchmark") && !strcmp(argv[i], "0")) kinds[count++] = NULL;
         else if (!strcmp(flag, "--axis") && !strncmp(argv[i], "Kind=", 5)) kinds[count - 1] = argv[i] + 5;
+        else if (!strcmp(flag, "--min-time")) is_short = 1;
+        else if (!strcmp(flag, "--min-samples") || !strcmp(flag, "--max-noise")) continue;
         else if (strcmp(flag, "--timeout") && strcmp(argv[i], "N[pow2]=20")) return 1;
     }
 
+    if (!is_short) return 1;
     fputs("# Log\n\n```\n", log);
     for (int i = 0; i < count; i++) {
         fprintf(log, "Run:  [%d/%d] copy [Device=0 Kind=%s N=2^20]\n", i + 1, count, kinds[i]);

@@ -8,7 +8,7 @@
 int main(int argc, char** argv) {
     const char *filter = ".", *path = "results.json";
     int dry = 0, batches = 0;
-    double min_temp = 50, min_secs = 1, timeout = 10, size = 134217728;
+    double min_temp = 50, min_secs = 1, timeout = 10, batch_ms = 100, size = 134217728;
     for (int i = 1; i < argc; i++) {
         const char* flag = argv[i];
         if (!strcmp(flag, "--dry")) dry = 1;
@@ -20,6 +20,7 @@ int main(int argc, char** argv) {
         else if (!strcmp(flag, "--min-gpu-temp")) min_temp = atof(argv[i]);
         else if (!strcmp(flag, "--min-secs")) min_secs = atof(argv[i]);
         else if (!strcmp(flag, "--noise-timeout-secs")) timeout = atof(argv[i]);
+        else if (!strcmp(flag, "--min-gpu-ms-per-batch")) batch_ms = atof(argv[i]);
         else if (strcmp(flag, "--max-gpu-temp") && strcmp(flag, "--spaces-per-indent")) return 1;
     }
     regex_t pattern;
@@ -35,7 +36,7 @@ int main(int argc, char** argv) {
         snprintf(name, sizeof name, "cfg: { bs: 256 }, kind: %s", CASES[i]);
         if (regexec(&pattern, name, 0, NULL, 0)) continue;
         fflush(out);
-        if (!dry && min_temp > 30) return 1;
+        if (!dry && (min_temp > 30 || batch_ms > 10)) return 1;
         const double ms = dry ? 0 : 16 * milliseconds(CASES[i]) * noise();
         fprintf(out, "%s{\"name\":\"%s\",\"items\":1000,\"items_per_second\":500000,"
                      "\"calls\":{\"kernel_calls_per_batch\":16}", separator, name);
