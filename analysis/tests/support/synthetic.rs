@@ -107,6 +107,9 @@ impl SyntheticRun {
         let policy = Policy { max_rounds: self.rounds, ..Policy::default() };
         for platform in 0..self.archs.len() {
             data.cases.extend(self.ids.iter().map(|id| PlannedCase {
+                binary: String::new(),
+                kernel_set: None,
+                same_code: false,
                 case: id.clone(),
                 platform,
                 parameters: parameters(id),

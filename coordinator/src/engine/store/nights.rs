@@ -59,6 +59,7 @@ impl Store {
 
     pub fn save_night(&self, night: &StoredNight) -> Result<()> {
         let record = NightRecord {
+            runs_exit_status: 0,
             status: Some(night.status.clone().into_wire()),
             webhook_body: night.webhook_body.clone(),
             webhook_attempts: night.webhook_attempts,
