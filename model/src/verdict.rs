@@ -85,6 +85,8 @@ pub struct VerdictRow {
     pub metric: Option<String>,
     /// How much worse that metric got. See [`Metric::worsening`](crate::Metric::worsening).
     pub metric_change: Option<f64>,
+    /// Whether any of its metrics, gated or not, differs between the sides.
+    pub metrics_differ: bool,
 }
 
 impl VerdictRow {

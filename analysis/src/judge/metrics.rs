@@ -174,6 +174,7 @@ fn worst(kernels: &[&KernelRow], metric: &Metric) -> Option<MetricRow> {
 
 /// A gated metric that regressed makes its case `regressed`, and one in doubt leaves it in doubt.
 pub(super) fn apply(gated: &[Metric], metrics: &[MetricRow], row: &mut VerdictRow) {
+    row.metrics_differ = metrics.iter().any(|it| it.differs);
     let with = |verdict: Verdict| metrics.iter().filter(move |it| it.verdict == Some(verdict));
     let told = |rows: &mut dyn Iterator<Item = &MetricRow>| {
         let texts = Vec::from_iter(rows.take(NAMED).map(|it| shortened(&it.text(), 300)));

@@ -202,7 +202,7 @@ fn verdicts(frame: &DataFrame) -> PolarsResult<Vec<VerdictRow>> {
         str: waiver, metric;
         f64: metric_change;
         u32: base_failures, head_failures;
-        bool: fails_run, muted, same_code;
+        bool: fails_run, muted, same_code, metrics_differ;
     }
     let stored = |row| {
         let name = verdict.get(row).unwrap_or_default();
@@ -225,6 +225,7 @@ fn verdicts(frame: &DataFrame) -> PolarsResult<Vec<VerdictRow>> {
             muted: muted.and_then(|column| column.get(row)).unwrap_or_default(),
             same_code: same_code.and_then(|column| column.get(row)).unwrap_or_default(),
             metric: metric.and_then(|column| column.get(row)).map(String::from),
+            metrics_differ: metrics_differ.and_then(|column| column.get(row)).unwrap_or_default(),
             metric_change: metric_change.and_then(|column| column.get(row)),
         };
         stored.fails_run =

@@ -98,6 +98,7 @@ impl Analysis {
             column("binary", planned, |case| case.binary.as_str()),
             column("kernel_set", planned, |case| case.kernel_set),
             column("metric", rows, |row| row.metric.as_deref()),
+            column("metrics_differ", rows, |row| row.metrics_differ),
             column("metric_change", rows, |row| row.metric_change),
         ])
     }

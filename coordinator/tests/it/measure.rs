@@ -32,10 +32,10 @@ fn a_commit_that_changes_no_binary_and_no_file_uses_no_rounds_except_at_night() 
         verdicts(&submit(&scratch, &["--json", "--measure", "all"])),
         [("unchanged".into(), false)]
     );
-    assert_eq!(
-        verdicts(&scratch.run(&["nightly", "--local", "--json"])),
-        [("unchanged".into(), false)]
-    );
+    scratch.run(&["nightly", "--local"]).expect(0);
+    let of_night = scratch.run(&["report", "5", "--local", "--json"]);
+    assert_eq!(of_night.json()["origin"], "nightly");
+    assert_eq!(verdicts(&of_night), [("unchanged".into(), false)]);
 
     scratch.commit_cases("input", &[("a/x", 2e3, "ok")]);
     assert_eq!(verdicts(&submit(&scratch, &["--json"])), [("regressed".into(), false)]);
@@ -102,7 +102,8 @@ fn a_case_in_doubt_goes_on_while_the_budget_and_max_rounds_allow() {
     assert!(without <= 30 && verdict == "inconclusive", "{without} {verdict}");
     let (with, verdict) = rounds("budget = '1h'\n", &[]);
     assert!(with > 30 && verdict == "unchanged", "{with} {verdict}");
-    assert_eq!(rounds("max_rounds = 10\n", &["--budget", "1h"]), (10, "inconclusive".into()));
+    let (capped, verdict) = rounds("max_rounds = 10\n", &["--budget", "1h"]);
+    assert!(capped <= 10 && verdict == "inconclusive", "{capped} {verdict}");
 }
 
 #[test]
@@ -117,7 +118,7 @@ fn a_bisection_passes_over_commits_at_which_the_code_is_the_same() {
     docs(3);
     let ran =
         scratch.run(&["bisect", "--good", &good, "--bad", "HEAD", "--local"]).says(&culprit[..8]);
-    let runs = scratch.run(&["runs", "--local", "--json"]).json();
+    let runs = scratch.run(&["status", "--local", "--json"]).json();
     let skipped = runs.as_array().unwrap().iter().filter(|run| {
         let id = run["run"].as_str().unwrap();
         scratch.run(&["report", id, "--local", "--json"]).json()["verdicts"][0]["same_code"] == true

@@ -19,6 +19,7 @@ use crate::{
     compile::Compiled,
     family::{Input, Reused, Setup},
     gpu::{Digest, Launch, Operation, Part, Recorder, Signature, digest_of},
+    tile::stamps,
 };
 
 /// How much of the cases' inputs is kept for later cases. Little of it is on the host.
@@ -115,6 +116,7 @@ impl Describer {
     fn trace(&self, job: &Job, input: Input, size: u64) -> Result<Trace> {
         let (client, reused) = (&self.recorder.client, &self.reused);
         let setup = Setup { client, size, seed: job.seed, input, config: &job.config, reused };
+        stamps::restart();
         let workload = guarded(|| job.case.prepare(&setup).inspect(|it| poison(client, &**it)));
         let preparation = self.recorder.operations()?;
         let succeeded = workload.and_then(|workload| guarded(|| workload.launch(client))).is_ok();

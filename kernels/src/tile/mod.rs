@@ -13,6 +13,7 @@ mod cursor;
 mod launch;
 mod look_back;
 mod spine;
+pub(crate) mod stamps;
 mod states;
 #[cfg(test)]
 pub(crate) mod testing;

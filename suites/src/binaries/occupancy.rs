@@ -84,6 +84,7 @@ impl Hardware {
         if let Some(threads) = block_size {
             let blocks = (self.shared_bytes / resources.shared_bytes.max(1)).min(self.blocks);
             let block_waves = u64::from(threads.max(1)).div_ceil(self.wave_size);
+            let blocks = blocks.min(self.waves * SIMDS / block_waves);
             waves = waves.min((blocks * block_waves).div_ceil(SIMDS));
         }
         waves as f64 / self.waves as f64

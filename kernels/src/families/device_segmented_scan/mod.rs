@@ -9,14 +9,12 @@ mod segments;
 mod tests;
 mod warp_scans;
 
-use std::sync::atomic::{AtomicU32, Ordering};
-
 use cubecl::{prelude::*, server::Handle};
 
 use crate::{
     element::{Element, Layout},
     operator::Operator,
-    tile::{BlockMethod, LaunchError, Shape, States, TileConfig, array, grid},
+    tile::{BlockMethod, LaunchError, Shape, States, TileConfig, array, grid, stamps},
 };
 pub use cases::cases;
 use chunk::InitialLaunch;
@@ -172,7 +170,7 @@ fn launch<O: Operator, R: Runtime>(
     let index_len = tiles as usize + 2;
     let index = client.empty(4 * index_len);
     let index = || array(client, "index", &index, index_len, 4);
-    let stamp = next_stamp();
+    let stamp = stamps::next();
     let [w0, w1, w2, w3] = match kind {
         ScanKind::Inclusive => [0; 4],
         ScanKind::Exclusive(words) => words,
@@ -216,10 +214,4 @@ fn launch<O: Operator, R: Runtime>(
         );
     }
     Ok(())
-}
-
-/// A number that recycled memory is unlikely to hold.
-fn next_stamp() -> u32 {
-    static NEXT: AtomicU32 = AtomicU32::new(0x9E37_79B9);
-    NEXT.fetch_add(1, Ordering::Relaxed)
 }

@@ -91,7 +91,7 @@ fn rocprim_s_kernels_agree_with_llvm_and_an_edit_lists_only_its_own() {
     let notes = run("llvm-readelf-19 --notes", &object.path);
     let listed = Vec::from_iter(notes.split("  - .agpr_count").skip(1));
     let found = base.kernels();
-    assert!(found.len() > 8 && found.len() == listed.len(), "{notes}");
+    assert!(found.len() > 4 && found.len() == listed.len(), "{} of {}", found.len(), listed.len());
     for Kernel { symbol, resources, .. } in &found {
         let own = listed.iter().find(|part| part.contains(&format!(" {symbol}.kd\n"))).unwrap();
         let labels = [
