@@ -208,7 +208,9 @@ impl v1::CaseResult {
 impl v1::CaseDescription {
     /// Whether both are known to run the same code on the same input.
     pub fn is_same_as(&self, other: &Self) -> bool {
-        !self.fingerprint.is_empty() && self.fingerprint == other.fingerprint
+        !self.fingerprint.is_empty()
+            && self.fingerprint == other.fingerprint
+            && self.has_same_kernels_as(other)
     }
 
     pub fn has_same_kernels_as(&self, other: &Self) -> bool {

@@ -86,7 +86,7 @@ impl Job<'_> {
         warnings.extend(outputs.explain_unmatched(&attempt.tree.root));
         archive::pack(&attempt.tree.root, &outputs.all, &packed)
             .context("cannot pack the artifact")?;
-        let digests = code::digests(&attempt.tree.root, &outputs)?;
+        let digests = code::Digests::of(&attempt.tree.root, &outputs)?;
         drop(attempt);
 
         // Listing from the unpacked artifact proves that it holds all that its binaries need.
@@ -94,7 +94,7 @@ impl Job<'_> {
         let artifact = store.artifacts.get(&hash, || Ok::<_, WorkError>(packed.clone()))?;
         let cases = self.list_all(&artifact, &outputs.binaries, build.grid, &mut warnings);
         let mut cases = cases.map_err(|error| with_warnings(error, &warnings))?;
-        cases.iter_mut().for_each(|case| case.code.clone_from(&digests[&case.binary]));
+        digests.mark(&mut cases);
         link.upload(&hash, &packed, self.stop)?;
         let environment = Environment::of_agent().digests();
         Ok(Built { artifact: hash, cases, environment, warnings, builder: String::new() })

@@ -1,43 +1,59 @@
 //! For each binary of a build, a digest of all that it may run or read there.
 
 use std::{
-    collections::{BTreeMap, HashMap},
+    collections::{BTreeMap, HashSet},
     fs::File,
     io::Read,
-    os::unix::ffi::OsStrExt,
+    os::unix::{ffi::OsStrExt, fs::PermissionsExt},
     path::{Path, PathBuf},
 };
 
 use anyhow::Result;
-use primfleet_suites::binaries::{file_digest, is_library};
+use primfleet_proto::ListedCase;
+use primfleet_suites::binaries::file_digest;
 use sha2::{Digest, Sha256};
 
 use super::outputs::Outputs;
 
-/// By binary. A program counts with the suite's `files` and libraries. A script may start any other
-/// binary, so it counts with those too.
-pub fn digests(root: &Path, outputs: &Outputs) -> Result<HashMap<String, String>> {
-    let each = outputs.all.iter().map(|path| Ok((path, file_digest(&root.join(path))?)));
-    let of_files: BTreeMap<&PathBuf, [u8; 32]> = each.collect::<Result<_>>()?;
-    let together = |counts: &dyn Fn(&PathBuf) -> bool| {
-        let mut hasher = Sha256::new();
-        for (path, digest) in of_files.iter().filter(|(path, _)| counts(path)) {
-            hasher.update(path.as_os_str().as_bytes());
-            hasher.update([0]);
-            hasher.update(digest);
-        }
-        hasher
-    };
-    let for_programs = together(&|path| outputs.files.contains(path) || is_library(path));
-    let for_scripts = together(&|_| true);
+pub struct Digests<'a>(BTreeMap<&'a Path, Output>);
 
-    let mut digests = HashMap::new();
-    for binary in &outputs.binaries {
-        let mut start = Vec::new();
-        File::open(root.join(binary))?.take(4).read_to_end(&mut start)?;
-        let others = if start == b"\x7fELF" { &for_programs } else { &for_scripts };
-        let digest = others.clone().chain_update(of_files[binary]).finalize();
-        digests.insert(binary.to_string_lossy().into_owned(), hex::encode(&digest[..16]));
+struct Output {
+    /// Of its path, whether it is executable, and its contents.
+    digest: [u8; 32],
+    is_elf: bool,
+    is_among_files: bool,
+}
+
+impl<'a> Digests<'a> {
+    pub fn of(root: &Path, outputs: &'a Outputs) -> Result<Digests<'a>> {
+        let of_file = |path: &'a PathBuf| {
+            let (file, mut start) = (File::open(root.join(path))?, Vec::new());
+            let is_executable = file.metadata()?.permissions().mode() & 0o100 != 0;
+            file.take(4).read_to_end(&mut start)?;
+            let digest = Sha256::new().chain_update(path.as_os_str().as_bytes());
+            let digest = digest.chain_update([0, u8::from(is_executable)]);
+            let digest = digest.chain_update(file_digest(&root.join(path))?).finalize().into();
+            let (is_elf, is_among_files) = (start == b"\x7fELF", outputs.files.contains(path));
+            Ok((path.as_path(), Output { digest, is_elf, is_among_files }))
+        };
+        outputs.all.iter().map(of_file).collect::<Result<_>>().map(Digests)
     }
-    Ok(digests)
+
+    /// Sets each case's `code`. A program counts with all of the build's outputs but the other
+    /// binaries that have cases. A script counts with those too, since it often starts one.
+    pub fn mark(&self, cases: &mut [ListedCase]) {
+        let with_cases: HashSet<&Path> = cases.iter().map(|case| Path::new(&case.binary)).collect();
+        let (mut for_programs, mut for_scripts) = (Sha256::new(), Sha256::new());
+        for (path, output) in &self.0 {
+            for_scripts.update(output.digest);
+            if output.is_among_files || !with_cases.contains(path) {
+                for_programs.update(output.digest);
+            }
+        }
+        for case in cases {
+            let Some(binary) = self.0.get(Path::new(&case.binary)) else { continue };
+            let others = if binary.is_elf { &for_programs } else { &for_scripts };
+            case.code = hex::encode(&others.clone().chain_update(binary.digest).finalize()[..16]);
+        }
+    }
 }

@@ -28,11 +28,11 @@ pub(super) fn of(
     rounds: &[Vec<Round>],
     compared: &[usize],
 ) -> Vec<GeoMean> {
-    let skipped = rows.iter().filter(|row| row.same_code);
-    let rows: Vec<&VerdictRow> = compared.iter().map(|&case| &rows[case]).chain(skipped).collect();
-    if rows.is_empty() {
+    if compared.is_empty() {
         return Vec::new();
     }
+    let skipped = rows.iter().filter(|row| row.same_code);
+    let rows: Vec<&VerdictRow> = compared.iter().map(|&case| &rows[case]).chain(skipped).collect();
     means(data, &rows, rounds).expect(WELL_FORMED)
 }
 

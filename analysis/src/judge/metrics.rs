@@ -209,10 +209,15 @@ pub(super) fn unchecked(
     data: &RunData,
     rows: &[MetricRow],
     compared: &[usize],
+    new: &[usize],
 ) -> Vec<(String, String)> {
     let each = data.info.metrics.iter().filter_map(|Metric { name, .. }| {
         let having: HashSet<usize> = rows.iter().filter(|it| it.metric == *name).map(|it| it.case).collect();
-        let lacking = compared.iter().filter(|case| !having.contains(case)).count();
+        let lacks = |case: &&usize| !having.contains(case);
+        let mut lacking = compared.iter().filter(lacks).count();
+        if AVOIDABLE.contains(&name.as_str()) {
+            lacking += new.iter().filter(lacks).count();
+        }
         let note = match Resources::better(name) {
             _ if lacking == 0 => return None,
             Some(_) => format!(

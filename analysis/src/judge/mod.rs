@@ -26,10 +26,10 @@ use crate::{
 /// to `data`.
 pub(crate) fn judge(data: &mut RunData) -> (Vec<VerdictRow>, Vec<MetricRow>) {
     let rounds = pairing::rounds(data);
-    let Judged { mut rows, metrics, compared } = verdicts(data, &rounds);
+    let Judged { mut rows, metrics, compared, new } = verdicts(data, &rounds);
     data.info.geomeans = geomeans::of(data, &rows, &rounds, &compared);
     let (unchecked, unchecked_notes): (Vec<_>, Vec<_>) =
-        metrics::unchecked(data, &metrics, &compared).into_iter().unzip();
+        metrics::unchecked(data, &metrics, &compared, &new).into_iter().unzip();
     data.info.unchecked_metrics = unchecked;
     let mut gate = data.info.gate.clone();
     // A run that was cut short leaves cases in doubt through no fault of the commit.
@@ -59,6 +59,8 @@ struct Judged {
     metrics: Vec<MetricRow>,
     /// The indices of the cases whose times were compared.
     compared: Vec<usize>,
+    /// The cases that work, and only at head.
+    new: Vec<usize>,
 }
 
 /// What the rule makes of a case, whether or not it chose the rounds.
@@ -83,10 +85,13 @@ fn verdicts(data: &RunData, rounds: &[Vec<Round>]) -> Judged {
         let assessed = assess(&cases, data.info.pairing, share(&data.info, platform));
         for (case, Assessed { health, timing, counters }) in cases.iter().zip(assessed) {
             let mut row = case.row(health, timing, &data.info);
-            if health == Health::Works {
+            if matches!(health, Health::Works | Health::New) {
                 let own = metrics::of_case(case, &counters, &mut resources);
                 metrics::apply(&data.info.metrics, &own, &mut row);
                 judged.metrics.extend(own);
+            }
+            if health == Health::New {
+                judged.new.push(case.index);
             }
             if timing.is_some() && row.change.is_some() {
                 judged.compared.push(case.index);

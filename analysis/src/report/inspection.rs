@@ -64,7 +64,7 @@ impl Inspection {
     fn title(&self) -> String {
         match self.differing().count() {
             0 if !self.notes.is_empty() => "Some kernels could not be read".into(),
-            0 if self.kernels.is_empty() => "Neither side has a GPU kernel".into(),
+            0 if self.kernels.is_empty() => "Neither side has machine code for a GPU".into(),
             0 => "Nothing differs: no kernel changed".into(),
             differing => format!("{} changed", count(differing, "kernel")),
         }

@@ -159,7 +159,10 @@ fn examples(view: &View, group: &Group) -> String {
     let rows = capped(&group.rows, EXAMPLES, |&row| {
         let row = &view.rows[row];
         let reason = text(&row.verdict.reason);
-        let what = row.change_text().map_or(reason.clone(), |change| format!("{change}: {reason}"));
+        let what = match row.change_text() {
+            Some(change) if row.verdict.metrics_differ => format!("{change}: {reason}"),
+            change => change.unwrap_or(reason),
+        };
         format!("- {} on {}: {what}", code(row.id()), text(&view.platforms[row.case.platform]))
     });
     let choices = [&group.rows[..], &group.rows[..1]].into_iter();

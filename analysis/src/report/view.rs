@@ -171,15 +171,10 @@ impl<'a> View<'a> {
                 row.verdict.verdict == Verdict::Inconclusive && row.verdict.fails_run
             }),
             flaky,
-            listing(
-                "No change found in time, but in a metric",
-                true,
-                |Row { verdict: row, .. }| {
-                    let is_quiet =
-                        matches!(row.verdict, Verdict::Unchanged | Verdict::Inconclusive);
-                    row.metrics_differ && is_quiet && !row.fails_run && !row.is_flaky()
-                },
-            ),
+            listing("A metric differs", true, |Row { verdict: row, .. }| {
+                let is_quiet = matches!(row.verdict, Verdict::Unchanged | Verdict::Inconclusive);
+                row.metrics_differ && is_quiet && !row.fails_run && !row.is_flaky()
+            }),
             listing("Removed", false, |row| row.verdict.verdict == Verdict::Removed),
             listing("New", false, |row| row.verdict.verdict == Verdict::New && !row.is_omitted()),
         ];

@@ -37,7 +37,7 @@ fn a_run_reads_back_as_it_was() {
     for data in [varied_run(), RunData::default(), unmeasured, default_size, several_row_groups] {
         let (analysis, dir) = written(data);
         assert!(Analysis::read_parquet(dir.path()).unwrap() == analysis);
-        assert_eq!(fs::read_dir(dir.path()).unwrap().count(), 3);
+        assert_eq!(fs::read_dir(dir.path()).unwrap().count(), 5);
     }
 }
 

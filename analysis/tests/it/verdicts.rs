@@ -96,12 +96,17 @@ fn statuses_go_before_times() {
 #[test]
 fn a_run_that_is_cut_short_claims_nothing_early() {
     for (rounds, reason) in
-        [(0, "not measured"), (1, "only 1 round"), (4, "only 4 rounds"), (7, "ended first")]
+        [(0, "not measured"), (1, "only 1 round"), (4, "only 4 rounds"), (7, "not significant")]
     {
         let mut data = one_case(0.25);
         data.measurements.retain(|m| m.round < rounds);
         assert_eq!(check(data, Verdict::Inconclusive, reason).rounds, rounds);
     }
+    let mut data = one_case(0.25);
+    data.measurements.retain(|m| m.round < 7);
+    let kind = primfleet_model::ProblemKind::Incomplete;
+    data.info.problems.push(primfleet_model::Problem { kind, ..Default::default() });
+    check(data, Verdict::Inconclusive, "ended first");
 }
 
 #[test]
@@ -315,7 +320,8 @@ fn the_table_leads_with_the_answer_and_ends_with_counts() {
 #[test]
 fn a_long_table_says_what_it_leaves_out() {
     let table = Analysis::of(SyntheticRun::new(1).cases(60).change(|_, _| 0.3).build()).table();
-    assert!(table.ends_with("... and 7 more cases\n\n60 verdicts: 60 regressed\n"), "{table}");
+    assert!(table.contains("... and 7 more cases\n\nGeometric mean: +30.0%"), "{table}");
+    assert!(table.ends_with("\n\n60 verdicts: 60 regressed\n"), "{table}");
 }
 
 #[test]

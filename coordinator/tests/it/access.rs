@@ -63,6 +63,7 @@ async fn each_method_admits_only_its_right() {
         let allowed: &[&str] = match service.as_str() {
             "Later" => &[],
             "Fleet" => &["agent"],
+            _ if method == "FetchArtifacts" => &["submitter"],
             _ if READING.iter().any(|verb| method.starts_with(verb)) => &["submitter", "reader"],
             _ => &["submitter"],
         };

@@ -74,6 +74,12 @@ fn new_spills_fail_a_run_whose_times_are_the_same() {
     submit(&scratch, &["--out", "out"]).expect(1).says("spills 0 to 3 in scan");
     assert!(read(&scratch, "out/junit.xml").contains("spills 0 to 3"));
     scratch.run(&["report", "2", "--local"]).says("spills 0 to 3 in scan");
+
+    let library =
+        [MadeUp { spills: 3, ..kernel("scan", 60) }, MadeUp { spills: 9, ..kernel("sort", 60) }];
+    fs::write(scratch.path("repo/libscan.so"), bundle("gfx942", &library)).unwrap();
+    scratch.commit_cases("a new case", &[("c/z", 1e3, "ok")]);
+    submit(&scratch, &["--out", "out"]).expect(1).says("spills 0 to 9 in sort");
 }
 
 #[test]

@@ -42,6 +42,33 @@ fn a_commit_that_changes_no_binary_and_no_file_uses_no_rounds_except_at_night() 
 }
 
 #[test]
+fn a_program_is_measured_when_what_it_starts_changes() {
+    let suite = "[suite.demo]\nrepo = 'repo'\nharness = 'native'\nbuild = 'sh build.sh'\n\
+                 binaries = ['launcher', 'worker']\nfiles = ['cases.txt']\n";
+    let scratch = Scratch::new(&format!("{suite}{CHANGED}"));
+    let launcher = "#include <stdlib.h>\n#include <unistd.h>\n\
+                    int main(int n, char** words) { putenv(\"LAUNCHED=1\"); return execv(\"./worker\", words); }";
+    let worker = include_str!("support/scripted.sh")
+        .replace("\nif [ ", "\n[ \"$LAUNCHED\" ] || exit 0\nif [ ");
+    let build = "cc launcher.c -o launcher";
+    scratch.commit(
+        "base",
+        &[
+            ("launcher.c", launcher),
+            ("worker", &worker),
+            ("cases.txt", "a/x 1000 ok\n"),
+            ("build.sh", build),
+        ],
+    );
+    scratch.commit("docs", &[("README", "words")]);
+    assert_eq!(verdicts(&submit(&scratch, &["--json"])), [("unchanged".into(), true)]);
+    scratch.commit("slower", &[("worker", &worker.replace("time[$1] *", "2 * time[$1] *"))]);
+    assert_eq!(verdicts(&submit(&scratch, &["--json"])), [("regressed".into(), false)]);
+    scratch.commit("mode", &[("build.sh", &format!("{build}; chmod -x cases.txt"))]);
+    assert_eq!(verdicts(&submit(&scratch, &["--json"])), [("unchanged".into(), false)]);
+}
+
+#[test]
 fn a_runner_that_describes_its_cases_has_only_the_changed_ones_measured() {
     let describe = r#"
 if [ "$1" = describe ]; then

@@ -31,7 +31,7 @@ pub fn file_digest(path: &Path) -> Result<[u8; 32]> {
     Ok(digest(&map(path)?, true))
 }
 
-pub(super) fn digest(bytes: &[u8], with_device_code: bool) -> Digest {
+fn digest(bytes: &[u8], with_device_code: bool) -> Digest {
     elf_digest(bytes, with_device_code).unwrap_or_else(|_| Sha256::digest(bytes).into())
 }
 
@@ -77,7 +77,12 @@ fn elf_digest(bytes: &[u8], with_device_code: bool) -> Result<Digest> {
     if with_device_code && ![elf::EM_AMDGPU, elf::EM_CUDA].contains(&machine(&elf)) {
         containers::each_entry(bytes, &mut |entry| {
             add(entry.arch.unwrap_or_default().as_bytes());
-            add(&digest(entry.bytes, false));
+            if entry.is_code_object() {
+                add(&digest(entry.bytes, false));
+            } else {
+                let lines = entry.bytes.split(|&byte| byte == b'\n');
+                lines.filter(|line| !is_source_position(line)).for_each(&mut add);
+            }
             Ok(())
         })?;
     }
@@ -86,4 +91,10 @@ fn elf_digest(bytes: &[u8], with_device_code: bool) -> Result<Digest> {
         add(bytes.get(end as usize..).context("it is cut off")?);
     }
     Ok(hasher.finalize().into())
+}
+
+/// PTX has its debug information among its instructions.
+fn is_source_position(line: &[u8]) -> bool {
+    let directive = line.trim_ascii_start().split(u8::is_ascii_whitespace).next();
+    matches!(directive, Some(b".loc" | b".file"))
 }

@@ -1,7 +1,7 @@
 //! Compares the kernels of two unpacked artifacts, and says which of them each binary may launch.
 
 use std::{
-    collections::{BTreeMap, BTreeSet},
+    collections::{BTreeMap, BTreeSet, HashMap, HashSet},
     ops::Range,
     path::{Path, PathBuf},
 };
@@ -13,7 +13,7 @@ use object::{
 };
 use walkdir::WalkDir;
 
-use super::{Comparison, Diffs, Elf, finish, located, map, pairing};
+use super::{Compared, Comparison, Diffs, Elf, finish, located, map, pairing};
 
 /// One file, on either side or both.
 #[derive(Default)]
@@ -75,7 +75,26 @@ pub fn compare_folders(
         rows.iter().for_each(|&row| compared[row].row.kernel_sets.push(set));
         sets.push((!rows.is_empty()).then_some(set));
     }
+    follow_moves(&mut compared);
     Ok(Comparison { rows: finish(compared, diffs), sets, notes })
+}
+
+/// A kernel that left one file and came to another, as when a file is renamed, is not a new one.
+fn follow_moves(compared: &mut Vec<Compared>) {
+    let key = |it: &Compared| (it.row.arch.clone(), it.row.kernel.clone());
+    let removed = compared.iter().filter(|it| it.head.is_none());
+    let removed: HashMap<_, _> = removed.map(|it| (key(it), it.base.clone())).collect();
+    let mut moved = HashSet::new();
+    for added in compared.iter_mut().filter(|it| it.base.is_none()) {
+        if let Some(base) = removed.get(&key(added)) {
+            moved.insert(key(added));
+            *added = Compared::of(added.row.clone(), base.clone(), added.head.take());
+        }
+    }
+    // A binary that has cases still shows what it lost.
+    compared.retain(|it| {
+        it.head.is_some() || !it.row.kernel_sets.is_empty() || !moved.contains(&key(it))
+    });
 }
 
 /// By name, so that a library whose version rose is still one file. Links are passed over.

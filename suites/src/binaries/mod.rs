@@ -12,6 +12,7 @@ mod disassembly;
 mod folders;
 mod names;
 mod nvidia;
+mod nvidia_code;
 mod occupancy;
 mod pairing;
 

@@ -34,22 +34,39 @@ pub(super) fn demangled(symbol: &str) -> String {
     symbol.starts_with("_Z").then(demangle).flatten().unwrap_or_else(|| symbol.to_owned())
 }
 
-/// A name, as its function and then the words of its template arguments and parameters. All are
-/// without their namespaces, which often hold a library's version.
+/// A name, as its function and then the words of its template arguments and parameters. Their
+/// namespaces are kept apart, since those often hold a library's version.
 pub(super) struct Words<'a> {
     pub function: &'a str,
     pub arguments: Vec<&'a str>,
+    /// The namespaces and classes that were taken from the function, and from all the words.
+    function_scope: &'a str,
+    pub scopes: Vec<&'a str>,
 }
 
 impl<'a> Words<'a> {
     pub fn of(name: &'a str) -> Words<'a> {
-        let pieces = name.split(['<', '>', '(', ')', ',']);
-        let words = pieces.map(|piece| piece.rsplit("::").next().unwrap_or_default().trim());
-        let mut words = words.filter(|word| !["", "void", "anonymous namespace"].contains(word));
-        let function = words.next().unwrap_or(name);
-        Words {
-            function: function.strip_prefix("void ").unwrap_or(function),
-            arguments: words.collect(),
+        let (mut words, mut scopes, mut function_scope) = (Vec::new(), Vec::new(), "");
+        for piece in name.split(['<', '>', '(', ')', ',']).map(str::trim) {
+            let piece = piece.strip_prefix("void ").unwrap_or(piece);
+            let (scope, word) = piece.rsplit_once("::").unwrap_or(("", piece));
+            if !["", "void", "anonymous namespace"].contains(&word) {
+                if words.is_empty() {
+                    function_scope = scope;
+                }
+                words.push(word);
+                scopes.extend(scope.split("::").filter(|it| !it.is_empty()));
+            }
+        }
+        let function = if words.is_empty() { name } else { words.remove(0) };
+        Words { function, arguments: words, function_scope, scopes }
+    }
+
+    /// The function with its innermost namespace.
+    fn qualified(&self) -> String {
+        match self.function_scope.rsplit("::").next() {
+            Some("") | None => self.function.to_owned(),
+            Some(scope) => format!("{scope}::{}", self.function),
         }
     }
 
@@ -89,16 +106,22 @@ impl<'a> Words<'a> {
 /// For each name: its function, and just the arguments that tell it from the others of that function.
 pub(super) fn short_names(names: &[&Words]) -> Vec<String> {
     let mut telling: Vec<Vec<&str>> = vec![Vec::new(); names.len()];
-    let mut by_function = BTreeMap::<&str, Vec<usize>>::new();
+    let mut by_function = BTreeMap::<(&str, String), Vec<usize>>::new();
     for (index, name) in names.iter().enumerate() {
-        by_function.entry(name.function).or_default().push(index);
+        by_function.entry((name.function, name.qualified())).or_default().push(index);
     }
+    let mut namesakes = BTreeMap::<&str, usize>::new();
+    by_function.keys().for_each(|(function, _)| *namesakes.entry(function).or_default() += 1);
     // Each group agrees in its arguments before `from`, and is split at the next that it does not.
     let mut groups: Vec<(Vec<usize>, usize)> =
         by_function.into_values().map(|it| (it, 0)).collect();
     while let Some((group, from)) = groups.pop() {
-        let word = |index: usize, at: usize| names[index].arguments.get(at).copied();
-        let longest = group.iter().map(|&index| names[index].arguments.len()).max().unwrap_or(0);
+        let word = |index: usize, at: usize| {
+            let Words { arguments, scopes, .. } = names[index];
+            arguments.get(at).or_else(|| scopes.get(at - arguments.len())).copied()
+        };
+        let length = |&index: &usize| names[index].arguments.len() + names[index].scopes.len();
+        let longest = group.iter().map(length).max().unwrap_or(0);
         let differs =
             |&at: &usize| group.iter().any(|&index| word(index, at) != word(group[0], at));
         let Some(at) = (from..longest).find(differs) else { continue };
@@ -109,9 +132,13 @@ pub(super) fn short_names(names: &[&Words]) -> Vec<String> {
         }
         groups.extend(parts.into_values().filter(|part| part.len() > 1).map(|part| (part, at + 1)));
     }
-    let short = |(name, telling): (&&Words, Vec<&str>)| match telling[..] {
-        [] => shortened(name.function, SHORT_CHARS),
-        _ => shortened(&format!("{}<{}>", name.function, telling.join(", ")), SHORT_CHARS),
+    let short = |(name, telling): (&&Words, Vec<&str>)| {
+        let function =
+            if namesakes[name.function] > 1 { name.qualified() } else { name.function.into() };
+        match telling[..] {
+            [] => shortened(&function, SHORT_CHARS),
+            _ => shortened(&format!("{function}<{}>", telling.join(", ")), SHORT_CHARS),
+        }
     };
     names.iter().zip(telling).map(short).collect()
 }
@@ -128,8 +155,18 @@ mod tests {
             "void lib::v2::scan<lib::config<256u, 8u>, int, lib::max<int> >(int*, unsigned long)",
             "void (anonymous namespace)::fill<float>(float*)",
             "stamp",
+            "void lib::radix::pass<8>()",
+            "void lib::merge::pass<8>()",
         ];
-        let expected = ["scan<int, plus>", "scan<__int128>", "scan<int, max>", "fill", "stamp"];
+        let expected = [
+            "scan<int, plus>",
+            "scan<__int128>",
+            "scan<int, max>",
+            "fill",
+            "stamp",
+            "radix::pass",
+            "merge::pass",
+        ];
         assert_eq!(short_names(&names.map(Words::of).each_ref()), expected);
     }
 

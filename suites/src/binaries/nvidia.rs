@@ -1,20 +1,17 @@
 //! The kernels of a cubin.
-//!
-//! Code reaches `__constant__` variables through constant bank 3, and global ones through their
-//! addresses in bank 4. Both banks are shared by a cubin's kernels, so an offset into one moves when
-//! another kernel is added. In a digest, it is replaced by the variable's contents.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::HashMap;
 
 use anyhow::{Context, Result};
-use object::{
-    LittleEndian, Object, ObjectSection, ObjectSymbol, RelocationTarget, SymbolIndex,
-    read::elf::{ElfSection64, Sym},
-};
+use object::{LittleEndian, Object, ObjectSection, ObjectSymbol, read::elf::Sym};
 use primfleet_model::Resources;
 use sha2::{Digest as _, Sha256};
 
-use super::{Allowance, Digest, Elf, Fields, Kernel, checked_symbol, occupancy::Hardware};
+use super::{
+    Allowance, Elf, Fields, Kernel, checked_symbol,
+    nvidia_code::{Code, Section},
+    occupancy::Hardware,
+};
 
 /// Marks the functions that are kernels, in a symbol's `st_other`.
 const ENTRY: u8 = 0x10;
@@ -24,17 +21,11 @@ const REQUIRED_THREADS: u64 = 0x10;
 const STACK_BYTES: u64 = 0x12;
 const REGISTERS: u64 = 0x2F;
 const WITH_LENGTH: u64 = 4;
-/// From sm_70 on, an instruction has 128 bits. With these values in bits 9 to 11, it has a constant
-/// operand: the bank is in bits 54 to 58, and the offset in bytes in bits 38 to 53.
-const CONSTANT_FORMS: [u64; 2] = [3, 5];
-const OFFSET_BITS: u64 = 0xFFFF << 38;
-
-type Section<'a, 'file> = ElfSection64<'a, 'file, LittleEndian>;
 
 /// `arch` is what the cubin's fat binary says, if it is in one.
 pub(super) fn kernels(elf: &Elf, arch: Option<&str>) -> Result<Vec<Kernel>> {
     let arch = arch.map_or_else(|| own_arch(elf), str::to_owned);
-    let mut cubin = Cubin::new(elf)?;
+    let (mut cubin, mut code) = (Cubin::new(elf)?, Code::new(elf)?);
     let mut figures = HashMap::new();
     for (attribute, value) in cubin.attributes(".nv.info")? {
         if [REGISTERS, STACK_BYTES].contains(&attribute) {
@@ -60,7 +51,7 @@ pub(super) fn kernels(elf: &Elf, arch: Option<&str>) -> Result<Vec<Kernel>> {
             code_bytes: text.size(),
             occupancy: None,
         };
-        let mut digest = cubin.digest(&text)?;
+        let mut digest = Sha256::new().chain_update(code.digest_of_function(&text)?);
         digest.update(cubin.data(&format!(".nv.constant2.{name}"))?);
         kernels.push(Kernel {
             block_size: cubin.block_size(&name)?,
@@ -83,10 +74,7 @@ fn own_arch(elf: &Elf) -> String {
 }
 
 struct Cubin<'a, 'file> {
-    elf: &'file Elf<'a>,
     sections: HashMap<&'a str, Section<'a, 'file>>,
-    /// By bank and offset: a variable's size in the bank, and its digest.
-    constants: BTreeMap<(u64, u64), (u64, Digest)>,
     allowance: Allowance,
 }
 
@@ -97,22 +85,7 @@ impl<'a, 'file> Cubin<'a, 'file> {
             allowance.spend(section.name()?.len())?;
             sections.insert(section.name()?, section);
         }
-        let variables = sections.get(".nv.constant3").map(|section| section.index());
-        let addresses = sections.get(".nv.constant4").map(|section| section.relocations());
-        let mut cubin = Cubin { elf, sections, constants: BTreeMap::new(), allowance };
-        for symbol in elf.symbols().filter(|it| it.size() > 0 && variables.is_some()) {
-            if symbol.section_index() == variables {
-                let digest = cubin.symbol_digest(symbol.index())?;
-                cubin.constants.insert((3, symbol.address()), (symbol.size(), digest));
-            }
-        }
-        for (offset, relocation) in addresses.into_iter().flatten() {
-            if let RelocationTarget::Symbol(symbol) = relocation.target() {
-                let digest = cubin.symbol_digest(symbol)?;
-                cubin.constants.insert((4, offset), (8, digest));
-            }
-        }
-        Ok(cubin)
+        Ok(Cubin { sections, allowance })
     }
 
     /// Of a section, which is empty if there is none of that name.
@@ -141,43 +114,5 @@ impl<'a, 'file> Cubin<'a, 'file> {
         let Some((_, sides)) = bound else { return Ok(None) };
         let [x, y, z] = [0, 4, 8].map(|at| sides.number(at, 4).map(|side| side as u32));
         Ok(Some(x?.saturating_mul(y?).saturating_mul(z?)))
-    }
-
-    /// Of a symbol's contents; or of its name, if it has none here.
-    fn symbol_digest(&mut self, index: SymbolIndex) -> Result<Digest> {
-        let symbol = self.elf.symbol_by_index(index)?;
-        let section = symbol.section_index().map(|at| self.elf.section_by_index(at)).transpose()?;
-        let data = section.map_or(Ok(&[][..]), |section| section.data())?;
-        let contents = Fields(data).bytes(symbol.address(), symbol.size()).unwrap_or_default();
-        let bytes = if contents.is_empty() { symbol.name_bytes()? } else { contents };
-        self.allowance.spend(bytes.len())?;
-        Ok(Sha256::digest(bytes).into())
-    }
-
-    fn digest(&mut self, text: &Section) -> Result<Sha256> {
-        let (mut hasher, mut code) = (Sha256::new(), text.data()?.to_vec());
-        self.allowance.spend(code.len())?;
-        for instruction in code.as_chunks_mut::<8>().0.iter_mut().step_by(2) {
-            let low = u64::from_le_bytes(*instruction);
-            let (bank, offset) = (low >> 54 & 0x1F, (low & OFFSET_BITS) >> 38);
-            if bank >= 3
-                && CONSTANT_FORMS.contains(&(low >> 9 & 7))
-                && let Some(((_, start), (size, digest))) =
-                    self.constants.range((bank, 0)..=(bank, offset)).next_back()
-                && offset - start < *size
-            {
-                hasher.update(digest);
-                *instruction = (low & !OFFSET_BITS | (offset - start) << 38).to_le_bytes();
-            }
-        }
-        // The loader writes other addresses into the instructions themselves.
-        for (offset, relocation) in text.relocations() {
-            self.allowance.spend(size_of::<Digest>())?;
-            if let RelocationTarget::Symbol(symbol) = relocation.target() {
-                hasher.update(offset.to_le_bytes());
-                hasher.update(self.symbol_digest(symbol)?);
-            }
-        }
-        Ok(hasher.chain_update(code))
     }
 }

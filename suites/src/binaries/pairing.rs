@@ -97,10 +97,10 @@ fn pairs(base: &[Named], head: &[Named]) -> Vec<Pair> {
     };
     pairing.pair_in_order(|it| (it.name, it.located.kernel.digest));
     pairing.pair_in_order(|it| it.name);
-    // Only a namespace differs.
-    pairing.pair_in_order(|it| (it.words.function, &it.words.arguments));
-    // Only values differ, as after a tuning commit.
+    let parted = pairing.pair_copies();
+    // Only values differ, as after a tuning commit, or namespaces, as after a release.
     pairing.pair_nearest(|it| (it.words.function, it.words.types()));
+    pairing.pair_in_order(|it| (it.words.function, &it.words.arguments));
     pairing.pair_in_order(|it| (it.words.function, it.words.types()));
     pairing.pair_nearest(|it| it.words.function);
     // The function has a new name, and the same code.
@@ -108,7 +108,9 @@ fn pairs(base: &[Named], head: &[Named]) -> Vec<Pair> {
 
     let Pairing { predecessors, taken, .. } = pairing;
     let kept = predecessors.into_iter().enumerate().map(|(new, old)| (old, Some(new)));
-    kept.chain((0..base.len()).filter(|&old| !taken[old]).map(|old| (Some(old), None))).collect()
+    kept.chain(parted)
+        .chain((0..base.len()).filter(|&old| !taken[old]).map(|old| (Some(old), None)))
+        .collect()
 }
 
 struct Pairing<'a> {
@@ -139,6 +141,27 @@ impl<'a> Pairing<'a> {
         }
     }
 
+    /// Several translation units may have a kernel of one name, whose equal copies count as one. If
+    /// just one copy is edited, a kernel has two successors or two predecessors. Returns the pairs
+    /// for second predecessors.
+    fn pair_copies(&mut self) -> Vec<Pair> {
+        let by_name = |side: &'a [Named]| -> HashMap<&str, usize> {
+            side.iter().enumerate().map(|(at, it)| (it.name, at)).collect()
+        };
+        let (at_base, at_head) = (by_name(self.base), by_name(self.head));
+        for (predecessor, new) in self.predecessors.iter_mut().zip(self.head) {
+            *predecessor = predecessor.or(at_base.get(new.name).copied());
+        }
+        let mut pairs = Vec::new();
+        for (old, taken) in self.taken.iter_mut().enumerate().filter(|(_, taken)| !**taken) {
+            if let Some(&new) = at_head.get(self.base[old].name) {
+                *taken = true;
+                pairs.push((Some(old), Some(new)));
+            }
+        }
+        pairs
+    }
+
     fn pair_nearest<K: Hash + Eq>(&mut self, key: impl Fn(&'a Named) -> K) {
         for [olds, news] in self.groups(key) {
             if olds.len() * news.len() > MOST_SCORED {
@@ -161,10 +184,15 @@ impl<'a> Pairing<'a> {
     }
 }
 
-/// How many arguments differ in place. They are counted from both ends, since an argument that was
-/// added shifts all those on one side of it.
-fn distance(base: &Named, head: &Named) -> usize {
-    let (old, new) = (&base.words.arguments, &head.words.arguments);
+/// By their namespaces first, and then by their arguments.
+fn distance(base: &Named, head: &Named) -> [usize; 2] {
+    let (old, new) = (&base.words, &head.words);
+    [differences(&old.scopes, &new.scopes), differences(&old.arguments, &new.arguments)]
+}
+
+/// How many words differ in place. They are counted from both ends, since a word that was added
+/// shifts all those on one side of it.
+fn differences(old: &[&str], new: &[&str]) -> usize {
     let forwards = old.iter().zip(new).filter(|(old, new)| old == new).count();
     let backwards = old.iter().rev().zip(new.iter().rev()).filter(|(old, new)| old == new).count();
     2 * old.len().max(new.len()) - forwards - backwards

@@ -67,7 +67,7 @@ struct SuiteTable {
     #[serde(default, deserialize_with = "values::budget")]
     budget: Option<Duration>,
     #[serde(default)]
-    metric: Vec<MetricTable>,
+    metric: Vec<CheckedMetric>,
     nightly: Option<Nightly>,
 }
 
@@ -81,20 +81,39 @@ struct MetricTable {
     tolerance: f64,
 }
 
-fn metrics(tables: Vec<MetricTable>) -> Result<Vec<Metric>, String> {
+/// Checked as it is read, so that a mistake is reported with its line.
+#[derive(Deserialize)]
+#[serde(try_from = "MetricTable")]
+struct CheckedMetric(Metric);
+
+impl TryFrom<MetricTable> for CheckedMetric {
+    type Error = String;
+
+    fn try_from(MetricTable { name, better, tolerance }: MetricTable) -> Result<Self, String> {
+        let name = name.trim().to_owned();
+        if name.is_empty() {
+            return Err("a metric's name is empty".into());
+        }
+        let better = better.or(Resources::better(&name)).ok_or_else(|| {
+            format!(
+                r#"the metric `{name}` is none of a kernel's resources ({}), so it needs `better`, which is "lower" or "higher""#,
+                Resources::NAMES.join(", ")
+            )
+        })?;
+        Ok(CheckedMetric(Metric { name, better, tolerance }))
+    }
+}
+
+fn metrics(tables: Vec<CheckedMetric>) -> Result<Vec<Metric>, String> {
     if tables.len() > MOST_METRICS {
         return Err(format!("a suite has at most {MOST_METRICS} metrics"));
     }
     let mut metrics: Vec<Metric> = Vec::new();
-    for MetricTable { name, better, tolerance } in tables {
-        let name = name.trim().to_owned();
-        if name.is_empty() || metrics.iter().any(|earlier| earlier.name == name) {
-            return Err(format!("the metric's name `{name}` is empty or repeated"));
+    for CheckedMetric(metric) in tables {
+        if metrics.iter().any(|earlier| earlier.name == metric.name) {
+            return Err(format!("two metrics are called `{}`", metric.name));
         }
-        let better = better.or(Resources::better(&name)).ok_or_else(|| {
-            format!(r#"the metric `{name}` needs `better`, which is "lower" or "higher""#)
-        })?;
-        metrics.push(Metric { name, better, tolerance });
+        metrics.push(metric);
     }
     Ok(metrics)
 }

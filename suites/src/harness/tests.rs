@@ -100,8 +100,8 @@ fn primbench_is_told_exactly_what_to_run_whatever_the_suite_says() {
     assert!(listing.args.join(" ").starts_with("--filter ws: 6 --hot"));
     assert_eq!(
         played.run(&cases[..1], Inputs { size: Some(4096), seed: Some(7) }).1,
-        "--hot --min-secs 2 --noise-timeout-secs 2 --min-gpu-temp 0 --max-gpu-temp 200 \
-         --size 4096 --seed 7 --filter ^(cfg: [{] bs: 256 [}], ws: 6)$ \
+        "--hot --min-secs 2 --noise-timeout-secs 2 --min-gpu-ms-per-batch 10 \
+         --min-gpu-temp 0 --max-gpu-temp 200 --size 4096 --seed 7 --filter ^(cfg: [{] bs: 256 [}], ws: 6)$ \
          --json-out ./results.json --spaces-per-indent 0 --output-batches"
     );
 }
@@ -208,6 +208,24 @@ fn nvbench_states_are_pinned_axis_by_axis() {
              --benchmark 1 {pins}"
         )
     );
+}
+
+#[test]
+fn nvbench_stops_early_by_the_flags_that_its_help_offers() {
+    for (help, stopping) in [
+        (
+            "--stopping-criterion --target-samples --no-batch --min-time",
+            "sample-count --target-samples 20",
+        ),
+        ("--stopping-criterion --min-time", "stdrel --min-samples 20"),
+        ("--min-time", "--min-samples 20 --min-time"),
+    ] {
+        let played = Played::new(Harness::Nvbench, "");
+        played.write("help", help);
+        let line = played.run(&played.list(&nvbench_list()).unwrap()[..1], Inputs::default()).1;
+        assert!(line.contains(stopping), "{line}");
+        assert_eq!(line.contains("--stopping-criterion"), help.contains("--stopping-criterion"));
+    }
 }
 
 #[test]

@@ -132,6 +132,45 @@ fn a_tuned_kernel_is_paired_with_its_predecessor() {
 }
 
 #[test]
+fn kernels_of_one_name_are_paired_within_their_namespaces_and_with_their_copies() {
+    let pass = |scope: &str, bits: u32, registers| {
+        kernel(&format!("_ZN5{scope}4passILi{bits}EEEvv"), registers)
+    };
+    let base = [pass("radix", 15, 10), pass("merge", 16, 90), kernel("init", 4), kernel("init", 4)];
+    let head = [
+        pass("merge", 15, 91),
+        pass("radix", 8, 11),
+        kernel("init", 4),
+        MadeUp { code: vec![1; 8], ..kernel("init", 6) },
+    ];
+    for (base, head, sign) in [(&base, &head, 1), (&head, &base, -1)] {
+        let rows = compare(base, head);
+        let growth = |row: &KernelRow| {
+            i64::from(row.head.unwrap().registers) - i64::from(row.base.unwrap().registers)
+        };
+        let mut told =
+            Vec::from_iter(rows.iter().map(|row| (&*row.short_name, sign * growth(row))));
+        told.sort_unstable();
+        assert_eq!(told, [("init", 0), ("init", 2), ("merge::pass", 1), ("radix::pass", 1)]);
+    }
+}
+
+#[test]
+fn a_renamed_file_s_kernels_are_not_new() {
+    let folder = tempfile::tempdir().unwrap();
+    let sides = ["old", "new"].map(|name| {
+        fs::create_dir(folder.path().join(name)).unwrap();
+        fs::write(folder.path().join(name).join(name), bundle("gfx942", &two_kernels())).unwrap();
+        folder.path().join(name)
+    });
+    let compared = compare_folders([&sides[0], &sides[1]], &[], None, Diffs::Without).unwrap();
+    assert_eq!(
+        Vec::from_iter(compared.rows.iter().map(|row| (&*row.binary, row.state))),
+        [("new", Same); 2]
+    );
+}
+
+#[test]
 fn a_damaged_file_costs_only_its_own_kernels() {
     let folder = tempfile::tempdir().unwrap();
     let sides = ["base", "head"].map(|name| folder.path().join(name));

@@ -15,8 +15,7 @@ const SOURCES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/it/toolchains"
 const HIPCC: &str = "hipcc -O3 -std=c++17 --offload-arch=gfx90a -x hip primitives.hip";
 const CLANG: &str = "clang++-19 -x hip -O3 -nogpuinc -nogpulib -no-hip-rt -cuid=tables \
     --offload-compress -Wl,--unresolved-symbols=ignore-all tables.cu";
-const NVCC: &str =
-    "nvcc -O3 -arch=sm_90 --cudart none -Xlinker --unresolved-symbols=ignore-all tables.cu";
+const NVCC: &str = "nvcc -O3 --cudart none -Xlinker --unresolved-symbols=ignore-all tables.cu";
 
 /// Both streams of a command whose words have no spaces.
 fn run(words: &str, last: &Path) -> String {
@@ -66,6 +65,7 @@ fn each_edit_lists_its_own_kernel(compiler: &str) {
     for (edit, kernel, state) in [
         ("-DFACTOR=77", "scale", KernelState::Changed),
         ("-DENTRY=55", "look_up", KernelState::Changed),
+        ("-DLEAF=9", "call", KernelState::Changed),
         ("-DADDED", "added", KernelState::Added),
     ] {
         let head = build(compiler, edit);
@@ -132,7 +132,7 @@ fn compressed_bundles_agree_with_clang_and_an_edit_lists_only_its_own() {
         let built = build(&compiler, "-Rpass-analysis=kernel-resource-usage");
         assert!(fs::read(&built.path).unwrap().windows(4).any(|bytes| bytes == b"CCOB"));
         let found = built.kernels();
-        assert_eq!(found.len(), 7);
+        assert_eq!(found.len(), 8);
         assert!(
             found.iter().any(|kernel| kernel.resources.spills > Some(0))
                 || arch.starts_with("gfx1")
@@ -163,9 +163,9 @@ fn compressed_bundles_agree_with_clang_and_an_edit_lists_only_its_own() {
 fn fat_binaries_agree_with_cuobjdump_and_an_edit_lists_only_its_own() {
     for compression in ["none", "speed", "size"] {
         let everything = if compression == "none" { "" } else { "-Xfatbin -compress-all" };
-        let built = build(NVCC, &format!("--compress-mode {compression} {everything}"));
+        let built = build(NVCC, &format!("-arch=sm_90 --compress-mode {compression} {everything}"));
         let (found, usage) = (built.kernels(), run("cuobjdump -res-usage", &built.path));
-        assert_eq!(found.len(), 7);
+        assert_eq!(found.len(), 8);
         assert!(found.iter().any(|kernel| kernel.resources.scratch_bytes > 0));
         for Kernel { symbol, resources, .. } in &found {
             let said = |label| figure(&usage, &format!("Function {symbol}:"), label);
@@ -174,7 +174,12 @@ fn fat_binaries_agree_with_cuobjdump_and_an_edit_lists_only_its_own() {
             assert_eq!(ours, ["REG:", "STACK:", "SHARED:"].map(said), "{compression} {symbol}");
         }
     }
-    each_edit_lists_its_own_kernel(NVCC);
+    for flags in ["-arch=sm_80", "-arch=sm_90", "-arch=sm_100"] {
+        each_edit_lists_its_own_kernel(&format!("{NVCC} {flags}"));
+    }
+    let apart = |edit| build(NVCC, &format!("-arch=sm_90 -rdc=true {edit}"));
+    let changes = apart("").changes_to(&apart("-DLEAF=9"));
+    assert!(!changes.is_empty() && changes.iter().all(|row| row.kernel == "call"), "{changes:?}");
 }
 
 #[test]

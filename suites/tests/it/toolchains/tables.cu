@@ -21,6 +21,14 @@ extern "C" int hipLaunchKernel(const void*, dim3, dim3, void**, unsigned long, v
 #define ENTRY 5
 #endif
 
+#ifndef LEAF
+#define LEAF 7
+#endif
+
+// A table that leaves offset 0 costs NVIDIA's code another instruction, so this one stays there.
+__constant__ int first_table[4] = {4, 3, 2, 1};
+extern "C" __global__ void look_up_first(int* out) { out[THREAD] = first_table[out[THREAD] & 3]; }
+
 #ifdef ADDED
 __constant__ int added_table[64] = {9, 8, 7};
 __device__ int added_counter;
@@ -28,10 +36,11 @@ extern "C" __global__ void added(int* out) { out[THREAD] = added_table[out[0] & 
 #endif
 
 __constant__ int table[8] = {1, 2, 3, 4, ENTRY, 6, 7, 8};
-__device__ int counter;
-__device__ __attribute__((noinline)) int mix(int value) { return value * value + 7; }
+namespace { __device__ int counter; }
+__device__ __attribute__((noinline)) int leaf(int value) { return value * value + LEAF; }
+__device__ __attribute__((noinline)) int mix(int value) { return leaf(value) ^ value; }
 
-extern "C" __global__ void look_up(int* out) { out[THREAD] = table[out[THREAD] & 7]; }
+extern "C" __global__ void look_up(int* out) { out[THREAD] = table[out[THREAD]]; }
 extern "C" __global__ void count(int* out) { out[THREAD] = counter++; }
 extern "C" __global__ void call(int* out) { out[THREAD] = mix(out[THREAD]); }
 extern "C" __global__ void scale(int* out) { out[THREAD] *= FACTOR; }
