@@ -3,11 +3,13 @@
 use std::io::Read;
 
 use anyhow::{Context, Result, bail, ensure};
-use object::{Object, ObjectSection, elf};
+use object::{Object, ObjectKind, ObjectSection, elf};
 
 use super::{Elf, Fields, machine};
 
-pub const SECTIONS: [&str; 3] = [".hip_fatbin", ".nv_fatbin", "__nv_relfatbin"];
+pub const SECTIONS: [&str; 3] = [".hip_fatbin", ".nv_fatbin", UNLINKED];
+/// NVIDIA's relocatable code. A linked file keeps it beside the code that really runs.
+const UNLINKED: &str = "__nv_relfatbin";
 const BUNDLE: &[u8] = b"__CLANG_OFFLOAD_BUNDLE__";
 const COMPRESSED_BUNDLE: &[u8] = b"CCOB";
 const FAT_BINARY: &[u8] = &0xBA55_ED50_u32.to_le_bytes();
@@ -50,8 +52,11 @@ pub fn each_entry(bytes: &[u8], visit: &mut Visit) -> Result<()> {
     if [elf::EM_AMDGPU, elf::EM_CUDA].contains(&machine(&elf)) {
         return (walk.visit)(Entry { arch: None, bytes });
     }
+    let is_wanted = |name: &&str| {
+        SECTIONS.contains(name) && (*name != UNLINKED || elf.kind() == ObjectKind::Relocatable)
+    };
     for section in elf.sections() {
-        if let Some(name) = section.name().ok().filter(|name| SECTIONS.contains(name)) {
+        if let Some(name) = section.name().ok().filter(is_wanted) {
             let walked = section.data().map_err(Into::into).and_then(|data| walk.containers(data));
             walked.with_context(|| format!("in section {name}"))?;
         }

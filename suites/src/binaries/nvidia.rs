@@ -5,7 +5,6 @@ use std::collections::HashMap;
 use anyhow::{Context, Result};
 use object::{LittleEndian, Object, ObjectSection, ObjectSymbol, read::elf::Sym};
 use primfleet_model::Resources;
-use sha2::{Digest as _, Sha256};
 
 use super::{
     Allowance, Elf, Fields, Kernel, checked_symbol,
@@ -51,15 +50,13 @@ pub(super) fn kernels(elf: &Elf, arch: Option<&str>) -> Result<Vec<Kernel>> {
             code_bytes: text.size(),
             occupancy: None,
         };
-        let mut digest = Sha256::new().chain_update(code.digest_of_function(&text)?);
-        digest.update(cubin.data(&format!(".nv.constant2.{name}"))?);
         kernels.push(Kernel {
             block_size: cubin.block_size(&name)?,
             symbol: name,
             hardware: Hardware::nvidia(&arch),
             arch: arch.clone(),
             resources,
-            digest: digest.finalize().into(),
+            digest: code.digest_of_function(&text)?,
             object: 0,
         });
     }

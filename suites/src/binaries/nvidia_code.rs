@@ -70,19 +70,24 @@ pub(super) struct Code<'a, 'file> {
     constants: BTreeMap<(u64, u64), (u64, SymbolIndex)>,
     /// By section and offset: the symbol whose address the loader writes there.
     relocations: BTreeMap<(usize, u64), SymbolIndex>,
+    /// By a function's name: its own bank 2, which holds literals that its instructions have no room for.
+    literals: HashMap<&'a str, &'a [u8]>,
     digests: HashMap<SymbolIndex, Digest>,
     allowance: Allowance,
 }
 
 impl<'a, 'file> Code<'a, 'file> {
     pub fn new(elf: &'file Elf<'a>) -> Result<Self> {
-        let (mut constants, mut relocations) = (BTreeMap::new(), BTreeMap::new());
+        let (mut constants, mut relocations, mut literals) =
+            (BTreeMap::new(), BTreeMap::new(), HashMap::new());
         let (mut variables, mut allowance) = (None, Allowance::for_elf(elf));
         for section in elf.sections() {
             let name = section.name()?;
             allowance.spend(name.len())?;
             if name == ".nv.constant3" {
                 variables = Some(section.index());
+            } else if let Some(function) = name.strip_prefix(".nv.constant2.") {
+                literals.insert(function, section.data()?);
             }
             for (offset, relocation) in section.relocations() {
                 allowance.spend(size_of::<Digest>())?;
@@ -99,7 +104,7 @@ impl<'a, 'file> Code<'a, 'file> {
                 constants.insert((VARIABLES, symbol.address()), (symbol.size(), symbol.index()));
             }
         }
-        Ok(Code { elf, constants, relocations, digests: HashMap::new(), allowance })
+        Ok(Code { elf, constants, relocations, literals, digests: HashMap::new(), allowance })
     }
 
     /// Of a function's instructions, and of all that they refer to.
@@ -116,16 +121,26 @@ impl<'a, 'file> Code<'a, 'file> {
         // A literal that is the offset of a table is taken to be one, if a load may need it.
         let hiding = instructions.iter().filter_map(|&it| Constant::of(it));
         let (hiding, mut found) = (hiding.filter(Constant::may_hide_its_table).count(), 0);
+        let name = text.name()?.strip_prefix(".text.").unwrap_or_default();
+        let mut literals = self.literals.get(name).map_or(Vec::new(), |bank| bank.to_vec());
+        self.allowance.spend(name.len() + literals.len())?;
+        let mut is_table = |literal: u64| -> Result<bool> {
+            let table = self.constants.get(&(VARIABLES, literal)).copied();
+            let Some((_, table)) = table.filter(|_| hiding > 0 && literal > 0) else {
+                return Ok(false);
+            };
+            hasher.update(self.symbol(table, depth + 1)?);
+            found += 1;
+            Ok(true)
+        };
         for instruction in &mut instructions {
-            let literal = *instruction >> 32;
-            if hiding > 0
-                && literal > 0
-                && MOVES.contains(&(*instruction & 0xFFF))
-                && let Some(&(_, table)) = self.constants.get(&(VARIABLES, literal))
-            {
-                hasher.update(self.symbol(table, depth + 1)?);
+            if MOVES.contains(&(*instruction & 0xFFF)) && is_table(*instruction >> 32)? {
                 *instruction &= u64::from(u32::MAX);
-                found += 1;
+            }
+        }
+        for literal in literals.as_chunks_mut().0 {
+            if is_table(u32::from_le_bytes(*literal).into())? {
+                *literal = [0; 4];
             }
         }
         for instruction in &mut instructions {
@@ -144,7 +159,7 @@ impl<'a, 'file> Code<'a, 'file> {
             *half = instruction.to_le_bytes();
         }
         self.add_relocations(&mut hasher, text.index(), 0, text.size(), depth)?;
-        Ok(hasher.chain_update(code).finalize().into())
+        Ok(hasher.chain_update(literals).chain_update(code).finalize().into())
     }
 
     fn symbol(&mut self, index: SymbolIndex, depth: usize) -> Result<Digest> {
@@ -170,7 +185,11 @@ impl<'a, 'file> Code<'a, 'file> {
                 let within = Sha256::new().chain_update(start.to_le_bytes());
                 return Ok(within.chain_update(self.function(&section, depth)?).finalize().into());
             }
-            if let Ok(contents @ [_, ..]) = Fields(section.data()?).bytes(start, size) {
+            // Before linking, these sections have a size and an offset though they have no contents.
+            let name = section.name()?;
+            let is_empty = name == ".nv.global" || name.starts_with(".nv.shared");
+            let data = if is_empty { &[] } else { section.data()? };
+            if let Ok(contents @ [_, ..]) = Fields(data).bytes(start, size) {
                 self.allowance.spend(contents.len())?;
                 let mut hasher = Sha256::new().chain_update(contents);
                 self.add_relocations(&mut hasher, section.index(), start, size, depth)?;

@@ -69,7 +69,9 @@ fn compare(base: &[MadeUp], head: &[MadeUp]) -> Vec<KernelRow> {
     let folder = tempfile::tempdir().unwrap();
     let [base, head] = [("base", base), ("head", head)].map(|(name, kernels)| {
         let path = folder.path().join(name);
-        fs::write(&path, bundle("gfx942", kernels)).unwrap();
+        // Three kernels to a translation unit.
+        fs::write(&path, Vec::from_iter(kernels.chunks(3).flat_map(|unit| bundle("gfx942", unit))))
+            .unwrap();
         path
     });
     compare_files(&base, &head, Diffs::Without).unwrap()

@@ -177,9 +177,11 @@ fn fat_binaries_agree_with_cuobjdump_and_an_edit_lists_only_its_own() {
     for flags in ["-arch=sm_80", "-arch=sm_90", "-arch=sm_100"] {
         each_edit_lists_its_own_kernel(&format!("{NVCC} {flags}"));
     }
-    let apart = |edit| build(NVCC, &format!("-arch=sm_90 -rdc=true {edit}"));
-    let changes = apart("").changes_to(&apart("-DLEAF=9"));
-    assert!(!changes.is_empty() && changes.iter().all(|row| row.kernel == "call"), "{changes:?}");
+    for output in ["", "-c"] {
+        let apart = |edit| build(NVCC, &format!("-arch=sm_90 -rdc=true {output} {edit}"));
+        let changes = apart("").changes_to(&apart("-DLEAF=9"));
+        assert_eq!(Vec::from_iter(changes.iter().map(|row| &*row.kernel)), ["call"], "{output}");
+    }
 }
 
 #[test]
