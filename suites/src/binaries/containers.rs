@@ -3,7 +3,7 @@
 use std::io::Read;
 
 use anyhow::{Context, Result, bail, ensure};
-use object::{Object, ObjectKind, ObjectSection, elf};
+use object::{Object, ObjectSection, elf};
 
 use super::{Elf, Fields, machine};
 
@@ -52,9 +52,8 @@ pub fn each_entry(bytes: &[u8], visit: &mut Visit) -> Result<()> {
     if [elf::EM_AMDGPU, elf::EM_CUDA].contains(&machine(&elf)) {
         return (walk.visit)(Entry { arch: None, bytes });
     }
-    let is_wanted = |name: &&str| {
-        SECTIONS.contains(name) && (*name != UNLINKED || elf.kind() == ObjectKind::Relocatable)
-    };
+    let is_linked = elf.section_by_name(".nv_fatbin").is_some();
+    let is_wanted = |name: &&str| SECTIONS.contains(name) && !(*name == UNLINKED && is_linked);
     for section in elf.sections() {
         if let Some(name) = section.name().ok().filter(is_wanted) {
             let walked = section.data().map_err(Into::into).and_then(|data| walk.containers(data));
