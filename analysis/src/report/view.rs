@@ -206,7 +206,9 @@ impl<'a> View<'a> {
             self.info.geomeans.iter().partition(|mean| mean.family.is_some());
         families.sort_by(|a, b| b.change.ln_1p().abs().total_cmp(&a.change.ln_1p().abs()));
         if families.len() > 1 {
-            all.extend(families);
+            // A family whose cases were all skipped has nothing to show.
+            let is_skipped = |mean: &GeoMean| [mean.change_low, mean.change_high] == [Some(0.0); 2];
+            all.extend(families.into_iter().filter(|mean| !is_skipped(mean)));
         }
         let each = all.into_iter().map(|mean| {
             let platform = mean.platform_index.and_then(|at| self.platforms.get(at));
