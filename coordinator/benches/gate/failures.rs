@@ -7,12 +7,11 @@ use primfleet_model::{Side, Status, Verdict};
 use rand::Rng;
 use rand_chacha::ChaCha8Rng;
 use rand_distr::StandardNormal;
-use rayon::prelude::*;
 
 use crate::{
     count,
     fleet::{CASE_TIMEOUT_MS, Ran, Simulated, Suite, case_id, simulate},
-    is_red, percent, row,
+    in_parallel, is_red, percent, row,
 };
 
 const CASES: usize = 300;
@@ -55,7 +54,7 @@ pub fn report(runs: u64) -> bool {
 
 /// What `look` makes of each run.
 fn each<T: Send>(runs: u64, behaviour: Behaviour, look: impl Fn(&Simulated) -> T + Sync) -> Vec<T> {
-    (0..runs).into_par_iter().map(|seed| look(&simulate(seed, behaviour))).collect()
+    in_parallel(runs, |seed| look(&simulate(seed, behaviour)))
 }
 
 fn by_chance(chance: f64, status: Status, random: &mut ChaCha8Rng) -> Status {

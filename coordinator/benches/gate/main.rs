@@ -37,6 +37,15 @@ fn main() -> Result<(), Box<dyn Error>> {
     if met { Ok(()) } else { Err("a target was missed".into()) }
 }
 
+/// The result of each numbered run, in no order. Each thread takes its share in one job: a thread
+/// that waits for polars takes up other jobs meanwhile, and many of those would overflow its stack.
+fn in_parallel<T: Send>(runs: u64, run: impl Fn(u64) -> T + Sync) -> Vec<T> {
+    let shares = rayon::broadcast(|thread| {
+        Vec::from_iter((thread.index() as u64..runs).step_by(thread.num_threads()).map(&run))
+    });
+    shares.into_iter().flatten().collect()
+}
+
 fn count<T>(runs: &[T], holds: impl Fn(&T) -> bool) -> usize {
     runs.iter().filter(|run| holds(run)).count()
 }

@@ -8,12 +8,11 @@ use std::{error::Error, path::PathBuf};
 use primfleet_model::{Side, Status, Verdict};
 use rand::Rng;
 use rand_chacha::ChaCha8Rng;
-use rayon::prelude::*;
 
 use crate::{
     count,
     fleet::{Ran, Suite, simulate},
-    is_red, percent,
+    in_parallel, is_red, percent,
     recording::{self, Recording},
     row,
 };
@@ -58,21 +57,20 @@ pub fn report(runs: u64, paths: &[PathBuf]) -> Result<bool, Box<dyn Error>> {
         println!("\n| {name}: {cases} cases, in {runs} runs | Measured | Target |\n|---|---|---|");
         let run = |seed, slower| simulate(seed, Replay { recording, slower, process: 0 });
 
-        let clean = (0..runs).into_par_iter().map(|seed| {
+        let clean = in_parallel(runs, |seed| {
             let run = run(seed, None);
             (run.analysis.count(Verdict::Unchanged), is_red(&run), run.device_ms)
         });
-        let clean: Vec<_> = clean.collect();
         let unchanged = percent(clean.iter().map(|it| it.0).sum(), runs * cases as u64);
         let alarms = percent(count(&clean, |&(_, red, _)| red), runs);
         let seconds = clean.iter().map(|it| it.2).sum::<u64>() / runs / 1000;
 
         // Each case takes its turn as the only one that is slower.
-        let found = (0..runs).into_par_iter().filter(|&number| {
+        let found = in_parallel(runs, |number| {
             let case = number as usize % cases;
             run(runs + number, Some(case)).analysis.verdicts[case].verdict == Verdict::Regressed
         });
-        let found = percent(found.count(), runs);
+        let found = percent(count(&found, |&found| found), runs);
 
         met &= row(
             "Cases of clean runs that are `unchanged`",
