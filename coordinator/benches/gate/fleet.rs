@@ -1,6 +1,6 @@
 //! One simulated device that serves the real scheduler. Nothing is measured.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, mem::replace};
 
 use primfleet_analysis::Analysis;
 use primfleet_coordinator::{
@@ -111,8 +111,8 @@ pub fn simulate(seed: u64, suite: impl Suite) -> Simulated {
     Simulated { analysis: Analysis::of(assembly.finish(1, &run)), head_failures, device_ms }
 }
 
-/// Does what the real agent does: a crashed case is run once more, and a hung one is not. Once three
-/// cases have hung, the limit is a tenth of the timeout.
+/// Does what the real agent does: a crashed case is run once more in a new process, and a hung one is
+/// not. Once three cases have hung, the limit is a tenth of the timeout.
 struct Agent<S> {
     suite: S,
     random: ChaCha8Rng,
@@ -122,17 +122,15 @@ struct Agent<S> {
 
 impl<S: Suite> Agent<S> {
     fn measure(&mut self, shard: &Shard) -> Measured {
-        let mut hung_cases = shard.hung_cases.clone();
-        let sides = [(Side::Base, &shard.base_cases), (Side::Head, &shard.head_cases)];
-        let invocations = sides.map(|(side, cases)| {
-            let mut invocation = Invocation { side: side.into(), ..Invocation::default() };
-            invocation.duration_ms = self.suite.start_process(&mut self.random);
+        let (mut invocations, mut hung_cases) = (Vec::new(), shard.hung_cases.clone());
+        for (side, cases) in [(Side::Base, &shard.base_cases), (Side::Head, &shard.head_cases)] {
+            let mut invocation = self.start_process(side);
             for listed in cases {
                 let (mut result, duration_ms) = self.run(side, listed);
                 if result.status() == Status::Crashed {
-                    invocation
-                        .failures
-                        .push(std::mem::replace(&mut result, self.run(side, listed).0));
+                    invocation.failures.push(result);
+                    invocations.push(replace(&mut invocation, self.start_process(side)));
+                    result = self.run(side, listed).0;
                 }
                 invocation.duration_ms += match result.status() {
                     Status::Hung if hung_cases.len() >= primfleet_proto::limits::HUNG_CASES => {
@@ -146,12 +144,23 @@ impl<S: Suite> Agent<S> {
                     }
                     _ => duration_ms,
                 };
+                let has_died = matches!(result.status(), Status::Crashed | Status::Hung);
                 invocation.results.push(result);
+                if has_died {
+                    invocations.push(replace(&mut invocation, self.start_process(side)));
+                }
             }
-            self.device_ms += invocation.duration_ms;
-            invocation
-        });
-        Measured { invocations: invocations.into() }
+            if !invocation.results.is_empty() {
+                invocations.push(invocation);
+            }
+        }
+        self.device_ms += invocations.iter().map(|it| it.duration_ms).sum::<u64>();
+        Measured { invocations }
+    }
+
+    fn start_process(&mut self, side: Side) -> Invocation {
+        let duration_ms = self.suite.start_process(&mut self.random);
+        Invocation { side: side.into(), duration_ms, ..Invocation::default() }
     }
 
     fn run(&mut self, side: Side, listed: &ListedCase) -> (CaseResult, u64) {
