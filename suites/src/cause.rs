@@ -49,7 +49,9 @@ pub fn cause_of_death(stdout: &str, stderr: &str) -> Option<String> {
     let (stdout, stderr) = (since_last_result(&stdout), since_last_result(&stderr));
     let line = last_error(&stderr)
         .or_else(|| last_error(&stdout))
-        .or_else(|| stderr.last().or(stdout.last()).map(|line| line.to_string()))?;
+        .or_else(|| stderr.last().map(|line| line.to_string()))
+        // This may be an error without a keyword, or only the program's own log.
+        .or_else(|| stdout.last().map(|line| format!("its last output was: {line}")))?;
     Some(line.chars().take(CAUSE_CHARS).collect())
 }
 
@@ -111,7 +113,8 @@ mod tests {
     #[test]
     fn an_error_on_standard_output_needs_no_keyword() {
         for error in ["CUDA driver version is insufficient", "no ROCm-capable device is detected"] {
-            assert_eq!(cause_of_death(&format!("{RESULTS}{error}\n"), HOST).unwrap(), error);
+            let cause = cause_of_death(&format!("{RESULTS}{error}\n"), HOST).unwrap();
+            assert_eq!(cause, format!("its last output was: {error}"));
         }
         let headings = "# Devices\n* SM Version: 900\n-----\nBenchmark   Time   CPU   Iterations\n";
         assert_eq!(cause_of_death(headings, HOST), None);

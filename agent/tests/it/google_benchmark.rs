@@ -34,7 +34,11 @@ fn log_lines_run_options_counters_and_errors_are_all_taken_in() {
     assert_eq!((head.cases.len(), &*head.cases[1].case), (41, "b/tile/1/manual_time"));
 
     let invocations = rig.measure(head_only(&head));
-    assert_eq!(failures(&invocations), [("b/dies", "the process was killed by SIGSEGV")]);
+    let [("b/dies", reason)] = failures(&invocations)[..] else { panic!("{invocations:?}") };
+    assert!(
+        reason.starts_with("the process was killed by SIGSEGV: its last output was: ["),
+        "{reason}"
+    );
     let failed = statuses(&invocations).into_iter().filter(|(_, status)| *status == Status::Failed);
     assert_eq!(failed.count(), 10);
     assert_eq!(invocations.last().unwrap().results.last().unwrap().samples_ns, [1e9; 3]);

@@ -116,11 +116,22 @@ impl Dataset {
         });
 
         let (mut groups, mut environments) = (BTreeMap::new(), Environments::default());
-        for batch in sides.chunks(BATCH) {
-            let frames = batch.par_iter().map(|&(commit, side, run)| Ok((commit, run.read(side)?)));
-            let frames: Vec<_> = frames.collect::<Result<_, Error>>()?;
-            add_points(frames, &mut environments, &mut groups)
-                .map_err(Error::parquet(&self.suite_dir(suite)))?;
+        let read = |batch: Option<&[(u32, usize, &Stored)]>| {
+            let sides = batch.unwrap_or_default().par_iter();
+            sides.map(|&(commit, side, run)| Ok((commit, run.read(side)?))).collect()
+        };
+        // Much of the grouping takes one core, so the next batch is read meanwhile.
+        let mut batches = sides.chunks(BATCH);
+        let mut next: Result<Vec<_>, Error> = read(batches.next());
+        loop {
+            let frames = next?;
+            if frames.is_empty() {
+                break;
+            }
+            let add = || add_points(frames, &mut environments, &mut groups);
+            let added;
+            (added, next) = rayon::join(add, || read(batches.next()));
+            added.map_err(Error::parquet(&self.suite_dir(suite)))?;
         }
         series::follow_renames(&mut groups, renames);
         groups.retain(|key, _| filter.is_none_or(|filter| filter.is_match(&key.case)));
