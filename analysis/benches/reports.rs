@@ -25,7 +25,7 @@ fn main() -> Result<(), Box<dyn Error>> {
             },
         )
         .build();
-    let samples: usize = data.measurements.iter().map(|m| m.result.samples_ns.len()).sum();
+    let samples: usize = data.measurements.iter().map(|m| m.samples_ns.len()).sum();
     println!(
         "{} synthetic cases, {} results, {samples} samples",
         data.cases.len(),
@@ -40,7 +40,9 @@ fn main() -> Result<(), Box<dyn Error>> {
         timed("write parquet", || analysis.write_parquet(dir.path()))?;
         let stored = timed("read parquet", || Analysis::read_parquet(dir.path()))?;
         timed("reports", || report::write(&stored, dir.path()))?;
-        timed("table and JSON", || black_box((stored.table(), stored.to_json().to_string())));
+        timed("table and JSON", || {
+            black_box((stored.table(), serde_json::to_string(&stored.json()).ok()))
+        });
         println!("all {:.2} s", start.elapsed().as_secs_f64());
         assert!(stored == analysis && stored.count(Verdict::Regressed) > 0);
     }

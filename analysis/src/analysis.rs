@@ -2,11 +2,13 @@
 
 use std::collections::BTreeMap;
 
-use primfleet_model::{CaseKey, ExitStatus, MetricRow};
+use primfleet_model::{CaseKey, ExitStatus, KernelRow, MetricRow, Platform};
 use serde::Serialize;
-use serde_json::{Value, json};
 
-use crate::{FORMAT_VERSION, Verdict, VerdictRow, judge, model::RunData};
+use crate::{
+    FORMAT_VERSION, Verdict, VerdictRow, judge,
+    model::{Measurement, RunData, RunInfo},
+};
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Analysis {
@@ -26,9 +28,7 @@ impl Analysis {
 
     /// Leaves each invocation's time as its only sample, which is all that reports need.
     pub fn drop_samples(&mut self) {
-        for measurement in &mut self.data.measurements {
-            measurement.result.samples_ns = Vec::from_iter(measurement.time_ns());
-        }
+        self.data.measurements.iter_mut().for_each(Measurement::drop_samples);
     }
 
     /// Each verdict with its case and platform.
@@ -60,30 +60,43 @@ impl Analysis {
 
     /// The run's facts, `exit_status`, `counts` by verdict, `verdicts` under their column names, and the
     /// `kernels` that differ.
-    pub fn to_json(&self) -> Value {
+    ///
+    /// It borrows the run, since a copy of a large one as JSON values takes far more memory than the run.
+    pub fn json(&self) -> impl Serialize {
         #[derive(Serialize)]
         struct Row<'a> {
+            case: &'a str,
             #[serde(flatten)]
-            key: CaseKey,
+            platform: &'a Platform,
             #[serde(flatten)]
             row: &'a VerdictRow,
             renamed_from: &'a Option<String>,
             kernel_set: Option<u32>,
         }
-        let rows = self.rows().zip(&self.data.cases);
-        let rows = rows.map(|((key, row), case)| Row {
-            key,
+        #[derive(Serialize)]
+        struct Run<'a> {
+            #[serde(flatten)]
+            info: &'a RunInfo,
+            format_version: u32,
+            exit_status: ExitStatus,
+            counts: BTreeMap<Verdict, usize>,
+            verdicts: Vec<Row<'a>>,
+            kernels: Vec<&'a KernelRow>,
+        }
+        let rows = self.verdicts.iter().zip(&self.data.cases).map(|(row, case)| Row {
+            case: &case.case,
+            platform: self.data.platform_of(row.case),
             row,
             renamed_from: &case.renamed_from,
             kernel_set: case.kernel_set,
         });
-        let counts = BTreeMap::from(Verdict::ALL.map(|verdict| (verdict, self.count(verdict))));
-        let mut json = json!(self.data.info);
-        json["format_version"] = FORMAT_VERSION.into();
-        json["exit_status"] = json!(self.exit_status());
-        json["counts"] = json!(counts);
-        json["verdicts"] = json!(rows.collect::<Vec<_>>());
-        json["kernels"] = json!(Vec::from_iter(self.data.kernels.iter().filter(|it| it.differs())));
-        json
+        Run {
+            info: &self.data.info,
+            format_version: FORMAT_VERSION,
+            exit_status: self.exit_status(),
+            counts: Verdict::ALL.map(|verdict| (verdict, self.count(verdict))).into(),
+            verdicts: rows.collect(),
+            kernels: self.data.kernels.iter().filter(|it| it.differs()).collect(),
+        }
     }
 }

@@ -2,7 +2,7 @@
 
 use std::{
     fs::{self, File},
-    io::{self, Write},
+    io::{self, BufWriter, Write},
     os::unix::fs::PermissionsExt,
     path::{Path, PathBuf},
 };
@@ -77,6 +77,18 @@ impl Draft {
 pub fn replace(path: &Path, bytes: &[u8]) -> Result<(), Error> {
     let draft = Draft::new(path)?;
     draft.append(bytes)?;
+    draft.publish()
+}
+
+/// As [`replace`], for contents that are too large to hold.
+pub fn replace_with(
+    path: &Path,
+    write: impl FnOnce(&mut dyn Write) -> io::Result<()>,
+) -> Result<(), Error> {
+    let draft = Draft::new(path)?;
+    let mut buffer = BufWriter::new(draft.file());
+    write(&mut buffer).and_then(|()| buffer.flush()).map_err(Error::io(path))?;
+    drop(buffer);
     draft.publish()
 }
 

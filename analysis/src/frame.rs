@@ -5,6 +5,9 @@ use polars::prelude::{Column, NamedFrom, Series};
 /// Why a query over a frame that was built in the same function cannot fail.
 pub const WELL_FORMED: &str = "the frame has every column that is asked of it";
 
+/// A frame with a row for each invocation takes this many cases at a time, which bounds its memory.
+pub const CASES_AT_ONCE: usize = 4096;
+
 /// A column with a value for each of `rows`.
 pub fn column<'a, Row, Value, Kind: ?Sized>(
     name: &str,

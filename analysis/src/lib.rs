@@ -10,6 +10,7 @@ mod error;
 mod frame;
 mod judge;
 mod logs;
+mod measurement;
 mod page;
 mod parquet;
 mod unpaired;
@@ -19,7 +20,7 @@ pub use error::Error;
 pub use logs::{BrokenCase, FailureLog, FailureLogs};
 #[doc(hidden)]
 pub use page::STYLE;
-pub use parquet::FORMAT_VERSION;
+pub use parquet::{FORMAT_VERSION, SampleFile};
 pub use primfleet_model::{Verdict, VerdictRow};
 pub use unpaired::unpaired;
 

@@ -1,19 +1,13 @@
 //! A run's measurements, as the coordinator hands them over and as parquet stores them.
 
-use std::{
-    collections::{BTreeMap, HashMap},
-    sync::Arc,
-};
+use std::collections::{BTreeMap, HashMap};
 
-use primfleet_model::{
-    CaseKey, Gate, KernelRow, Metric, Origin, Rename, Side, Status, format,
-    rule::{Tally, invocation_time},
-};
+use primfleet_model::{CaseKey, Gate, KernelRow, Metric, Origin, Rename, Side, format};
 pub use primfleet_model::{Platform, Policy, Problem, ProblemKind};
-use primfleet_proto::{CaseResult, Sensors};
 use serde::{Deserialize, Serialize};
 
 use crate::FailureLogs;
+pub use crate::measurement::{InvocationInfo, Measurement, MeasurementList, Reported};
 
 /// Everything that is known of one run.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -137,31 +131,6 @@ pub struct PlannedCase {
     pub kernel_set: Option<u32>,
 }
 
-/// A case in an invocation.
-#[derive(Clone, Debug, PartialEq)]
-pub struct Measurement {
-    /// An index into [`RunData::cases`].
-    pub case: usize,
-    pub side: Side,
-    /// Counts from 0 for each case.
-    pub round: u32,
-    pub invocation: Arc<InvocationInfo>,
-    pub result: CaseResult,
-    /// Why it is not its round's result, if it is not. Its time is then unused; a failure still counts.
-    pub discarded: Option<String>,
-}
-
-#[derive(Clone, Debug, Default, PartialEq)]
-pub struct InvocationInfo {
-    pub device: String,
-    pub hostname: String,
-    pub driver: String,
-    pub started_unix_ms: u64,
-    /// Whether this side ran before the other in its round.
-    pub first: bool,
-    pub sensors: Sensors,
-}
-
 impl RunInfo {
     pub fn is_cut_short(&self) -> bool {
         self.problems.iter().any(|problem| problem.kind == ProblemKind::Incomplete)
@@ -238,24 +207,5 @@ impl RunData {
         }
         by_case.iter_mut().for_each(|case| case.sort_by_key(|measurement| measurement.round));
         by_case
-    }
-}
-
-impl Measurement {
-    pub fn tally(&self) -> Tally {
-        self.result.tally(self.discarded.is_none())
-    }
-
-    /// The [`invocation_time`] of a case that ended well.
-    pub fn time_ns(&self) -> Option<f64> {
-        invocation_time(&self.result.samples_ns).filter(|_| self.result.status() == Status::Ok)
-    }
-
-    pub fn bytes_per_second(&self) -> Option<f64> {
-        Some(self.result.bytes? * 1e9 / self.time_ns()?)
-    }
-
-    pub fn items_per_second(&self) -> Option<f64> {
-        Some(self.result.items? * 1e9 / self.time_ns()?)
     }
 }

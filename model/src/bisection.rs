@@ -58,6 +58,9 @@ impl Culprit {
     /// The reason of a range that no search has narrowed.
     pub const NOT_BISECTED: &str = "no bisection has named one";
 
+    /// Stands in for a hash where a change in how the suite is built or run is to blame.
+    pub const TOOLCHAIN: &str = "toolchain";
+
     /// A short name that is safe in a page's address.
     pub fn id(&self) -> String {
         if self.change.is_empty() {
@@ -92,14 +95,14 @@ impl Culprit {
         }
     }
 
-    /// The full hash, the subject, the author and the link; for a range, its first and last commits and the reason.
+    /// The full hash, the subject, the author and the link; for a range, its name and the reason.
     pub fn text(&self) -> String {
-        let Culprit { commit, subject, first_commit, commits, reason, .. } = self;
+        let Culprit { commit, subject, commits, reason, .. } = self;
         match (reason.as_str(), commits) {
             _ if !self.change.is_empty() => self.change.clone(),
             ("", _) => format!("{commit} ({subject}){}", self.whose()),
             (_, 1) => format!("probably {commit} ({reason}): {subject}{}", self.whose()),
-            _ => format!("one of the {commits} commits from {first_commit} to {commit} ({reason})"),
+            _ => format!("one of the {commits} commits of {} ({reason})", self.name()),
         }
     }
 

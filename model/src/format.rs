@@ -77,6 +77,13 @@ pub fn rough_duration(seconds: f64) -> String {
     }
 }
 
+/// `1.5 MiB`
+pub fn rough_size(bytes: u64) -> String {
+    let units = [(40, "TiB"), (30, "GiB"), (20, "MiB")];
+    let (bits, unit) = units.into_iter().find(|(bits, _)| bytes >> bits > 0).unwrap_or((10, "KiB"));
+    format!("{:.1} {unit}", bytes as f64 / (1u64 << bits) as f64)
+}
+
 /// `128MiB`, as `--size` takes it.
 pub fn size(bytes: u64) -> String {
     let units = [(30, "GiB"), (20, "MiB"), (10, "KiB")];

@@ -1,9 +1,11 @@
 //! Numbers that a case has besides its time: its counters, and its kernels' resources.
 
+use std::collections::BTreeMap;
+
 use serde::{Deserialize, Serialize};
 use strum::{EnumString, IntoStaticStr};
 
-use crate::{Verdict, format::figure};
+use crate::{Status, Verdict, format::figure};
 
 #[derive(
     Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, EnumString, IntoStaticStr,
@@ -87,6 +89,12 @@ impl MetricRow {
         let place = self.kernel.as_ref().map(|kernel| format!(" in {kernel}"));
         format!("{} {base} to {head}{}", self.metric, place.unwrap_or_default())
     }
+}
+
+/// The detail of this name, if the case ended well and the detail is a finite number.
+pub fn counter(status: Status, details: &BTreeMap<String, String>, name: &str) -> Option<f64> {
+    let value: f64 = details.get(name)?.trim().parse().ok()?;
+    (status == Status::Ok && value.is_finite()).then_some(value)
 }
 
 #[cfg(test)]

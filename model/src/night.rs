@@ -124,6 +124,11 @@ pub struct Finding {
 }
 
 impl Finding {
+    /// Whether a change in how the suite is built or run is to blame, as opposed to a commit.
+    pub fn blames_toolchain(&self) -> bool {
+        !self.good_artifact.is_empty()
+    }
+
     /// `open`, or `accepted by ann: needed for a fix`.
     pub fn state_text(&self) -> String {
         let by = match (self.by.as_str(), self.state) {

@@ -50,6 +50,9 @@ pub struct Reference {
     pub summed_to: String,
     /// Some night since the last direct comparison could not rule out a slowdown.
     pub uncleared: bool,
+    /// Why it was at `previous_commit`, and since which night.
+    pub previous_reason: ReferenceReason,
+    pub previous_night: u64,
 }
 
 impl Reference {
@@ -118,18 +121,22 @@ impl Reference {
         let is_accepted = finding.state == FindingState::Accepted;
         if self.finding == finding.finding && !is_accepted {
             self.commit = std::mem::take(&mut self.previous_commit);
-            (self.reason, self.finding) = (ReferenceReason::First, 0);
+            (self.reason, self.night) = (self.previous_reason, self.previous_night);
+            (self.finding, self.previous_reason, self.previous_night) = Default::default();
+            let of_time = finding.effect.change.filter(|_| finding.effect.metric.is_none());
+            self.slowdown += of_time.map_or(0.0, f64::ln_1p);
             self.lose_track();
         } else if is_accepted
             && finding.night >= self.night
             && finding.finding > self.finding
-            && finding.good_artifact.is_empty()
+            && !finding.blames_toolchain()
             // A broken case has no time there to compare with.
             && finding.effect.change.is_some()
         {
             let before = self.clone();
             self.move_to(&finding.head_commit, ReferenceReason::Accepted, finding.night);
             (self.finding, self.previous_commit) = (finding.finding, before.commit);
+            (self.previous_reason, self.previous_night) = (before.reason, before.night);
             // The case may have got slower still while the finding was open.
             if before.summed_to != finding.head_commit {
                 self.summed_to = before.summed_to;
@@ -222,6 +229,22 @@ mod tests {
         let faster = row(Verdict::Improved, -0.012, 0.001);
         assert_eq!(after(std::slice::from_ref(&faster)).commit, "1");
         assert_eq!(after(&[row(Verdict::Regressed, 0.1, 0.001), faster]).commit, "0");
+    }
+
+    #[test]
+    fn undoing_an_acceptance_brings_back_the_reason_the_night_and_the_slowdown() {
+        let nights = [row(Verdict::Improved, -0.1, 0.001), row(Verdict::Regressed, 0.1, 0.001)];
+        let before = after(&nights);
+        let mut finding =
+            Finding { finding: 1, night: 2, head_commit: "2".into(), ..Finding::default() };
+        finding.effect.change = Some(0.1);
+        let mut reference = before.clone();
+        for state in [FindingState::Accepted, FindingState::Open] {
+            reference.follow(&Finding { state, ..finding.clone() });
+        }
+        let shown = |it: Reference| (it.commit, it.reason, it.night, it.slowdown);
+        assert_eq!(before.reason, ReferenceReason::Improved);
+        assert_eq!(shown(reference), shown(before));
     }
 
     #[test]

@@ -110,9 +110,18 @@ pub struct RunStatus {
     pub purpose: String,
     /// The known architectures that it left out, for lack of a device.
     pub absent_archs: Vec<String>,
+    /// Why its report is not written yet, if something is in the way.
+    pub report_delay: String,
 }
 
 impl RunStatus {
+    /// This run, finished with no verdicts, since its report can never be written.
+    pub fn without_report(mut self, cause: String) -> RunStatus {
+        self.problems.push(Problem::new(ProblemKind::Incomplete, "", cause));
+        let exit_status = Some(ExitStatus::Incomplete);
+        RunStatus { state: RunState::Finished, exit_status, seconds_left: None, ..self }
+    }
+
     /// Base and head, as [`sides`](crate::format::sides) writes them.
     pub fn sides(&self) -> [String; 2] {
         let variants = [self.base_variant.as_str(), self.head_variant.as_str()];

@@ -78,7 +78,8 @@ fields! {
     model::RunStatus = v1::RunStatus {
         run, suite, base_commit, head_commit, head_subject, origin, state, submitted_unix_ms, archs,
         problems, notes, seconds_left, exit_status, verdicts, device_seconds, base_variant,
-        head_variant, purpose, absent_archs
+        head_variant, purpose,
+        absent_archs, report_delay
     }
     model::ArchStatus = v1::ArchStatus {
         arch, state, detail, cases, rounds_done, rounds_planned, build_output, wait_seconds
@@ -112,9 +113,11 @@ fields! {
         state, reason, last_run, last_verdict, last_change, opened_unix_ms, closed_unix_ms,
         waived_commits, run, causes, by, good_artifact
     }
+    model::Disk = v1::Disk { parts, free_bytes, total_bytes }
+    model::DiskPart = v1::DiskPart { part, suite, bytes, limit }
     model::Reference = v1::Reference {
         case, arch, model, partition, commit, reason, night, finding, previous_commit, slowdown,
-        variance, summed_to, uncleared
+        variance, summed_to, uncleared, previous_reason, previous_night
     }
     tuning::TuneReport = v1::TuneReport { commit, rows, stages, problems, exit_status }
     tuning::TuneStage = v1::TuneStage { arch, run, purpose, measurements, device_seconds }
@@ -207,10 +210,8 @@ impl v1::CaseResult {
         Tally::of(self.status(), model::rule::invocation_time(&self.samples_ns), counts)
     }
 
-    /// The detail of this name, if the case ended well and the detail is a finite number.
     pub fn counter(&self, name: &str) -> Option<f64> {
-        let value: f64 = self.details.get(name)?.trim().parse().ok()?;
-        (self.status() == model::Status::Ok && value.is_finite()).then_some(value)
+        model::counter(self.status(), &self.details, name)
     }
 }
 

@@ -18,17 +18,13 @@ pub fn compare(cases: &[Sides], files: usize) -> Vec<(bool, usize)> {
         data.cases.push(PlannedCase { in_base: true, in_head: true, ..PlannedCase::default() });
         for (side, invocations) in [(Side::Base, &sides.base), (Side::Head, &sides.head)] {
             data.measurements.extend(invocations[..files].iter().zip(0..).map(
-                |(samples, round)| Measurement {
-                    case,
-                    side,
-                    round,
-                    invocation: Arc::clone(&invocation),
-                    result: CaseResult {
+                |(samples, round)| {
+                    let result = CaseResult {
                         status: Status::Ok.into(),
                         samples_ns: samples.clone(),
                         ..CaseResult::default()
-                    },
-                    discarded: None,
+                    };
+                    Measurement::new(case, side, round, Arc::clone(&invocation), result)
                 },
             ));
         }

@@ -19,6 +19,9 @@ pub struct CommitInfo {
     pub author: String,
     /// Empty unless the suite has a `commit_url`.
     pub url: String,
+    /// For a culprit that has a page on the coordinator: its [`Culprit::id`].
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub page: Option<String>,
 }
 
 /// The culprits of a suite's bisections, by the cases whose time they made worse.
@@ -36,16 +39,18 @@ struct Blamed {
 }
 
 impl Culprits {
-    /// Keeps those that name one commit that the branch has. `culprits` are oldest search first.
+    /// Keeps those that name one commit that the branch has, or the toolchain. `culprits` are oldest search first.
     pub fn new(culprits: &[Culprit], places: &HashMap<&str, u32>, renames: &Renames) -> Culprits {
         let mut kept = Culprits::default();
-        for culprit in culprits.iter().filter(|it| it.is_one_commit()) {
+        for culprit in culprits.iter().filter(|it| it.reason.is_empty()) {
             // After a force push the good commit may be on the branch, and the culprit not.
             let Some(&good) = places.get(culprit.good_commit.as_str()) else { continue };
-            if places.get(culprit.on_branch()) != Some(&(good + 1)) {
+            if culprit.is_one_commit() && places.get(culprit.on_branch()) != Some(&(good + 1)) {
                 continue;
             }
-            let known = kept.all.iter().position(|other| other.commit == culprit.commit);
+            let known = kept.all.iter().position(|other| {
+                (&other.commit, &other.change) == (&culprit.commit, &culprit.change)
+            });
             let number = known.unwrap_or(kept.all.len());
             if known.is_none() {
                 kept.all.push(Culprit { cases: Vec::new(), ..culprit.clone() });
@@ -113,6 +118,11 @@ impl History {
         self.candidates = candidates;
     }
 
+    /// `ids` are those of the culprits that have a page on the coordinator.
+    pub fn link_culprits(&mut self, ids: impl IntoIterator<Item = String>) {
+        self.pages.extend(ids);
+    }
+
     pub(super) fn info(&self, commit: &str) -> CommitInfo {
         let bare = || CommitInfo { commit: commit.to_owned(), ..CommitInfo::default() };
         self.infos.get(commit).cloned().unwrap_or_else(bare)
@@ -150,9 +160,10 @@ impl History {
         for &culprit in event.steps.iter().flat_map(|step| &step.culprits) {
             *counts.entry(culprit).or_default() += 1;
         }
-        let info = |culprit: &Culprit| CommitInfo {
-            subject: culprit.subject.clone(),
-            ..self.info(&culprit.commit)
+        let info = |culprit: &Culprit| {
+            let page = Some(culprit.id()).filter(|id| self.pages.contains(id));
+            let subject = if culprit.is_one_commit() { &culprit.subject } else { &culprit.change };
+            CommitInfo { subject: subject.clone(), page, ..self.info(name(culprit)) }
         };
         counts
             .into_iter()
@@ -162,6 +173,10 @@ impl History {
 
     /// The full hashes of a step's culprits. Two can lie between the same two measured commits.
     pub(super) fn culprit_names(&self, step: &Step) -> Vec<&str> {
-        step.culprits.iter().map(|&culprit| self.culprits.get(culprit).commit.as_str()).collect()
+        step.culprits.iter().map(|&culprit| name(self.culprits.get(culprit))).collect()
     }
+}
+
+fn name(culprit: &Culprit) -> &str {
+    if culprit.is_one_commit() { &culprit.commit } else { Culprit::TOOLCHAIN }
 }

@@ -12,23 +12,21 @@ use std::{
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
 use polars::prelude::*;
 use primfleet_model::{
-    Culprit, Renames, Side,
-    format::{count, list, short_commit},
+    Culprit, Renames,
+    format::{count, list, one_line, short_commit},
 };
 use rayon::prelude::*;
 use regex::Regex;
-use serde::{Deserialize, Serialize};
 
 use super::{
     Exclusion, History,
     blame::Culprits,
     environment::ASPECTS,
     series::{self, Environments, Key, Point, usable},
+    times::{Contents, times},
 };
 use crate::{
     Analysis, Error,
-    frame::column,
-    model::Measurement,
     parquet::{self, write_frame},
 };
 
@@ -47,17 +45,14 @@ pub struct Dataset {
     root: PathBuf,
 }
 
-#[derive(Serialize, Deserialize)]
-struct Contents {
-    started_unix_ms: u64,
-    /// Head's commit and number of rows, then base's. The rows are in that order.
-    sides: [(String, usize); 2],
-    /// Whether a side has no rows because it is a variant.
-    #[serde(default)]
-    has_variant: bool,
+pub struct RunDir {
+    pub suite: String,
+    pub run: String,
+    pub path: PathBuf,
 }
 
 struct Stored {
+    run: String,
     path: PathBuf,
     contents: Contents,
     exclusion: Option<Exclusion>,
@@ -74,6 +69,21 @@ impl Dataset {
     /// deleting `samples.parquet` in it changes neither verdicts nor history.
     pub fn run_dir(&self, suite: &str, run: &str) -> PathBuf {
         self.suite_dir(suite).join(format!("run={}", utf8_percent_encode(run, ESCAPED)))
+    }
+
+    /// The folders of all suites' runs, finished or not.
+    pub fn run_dirs(&self) -> Result<Vec<RunDir>, Error> {
+        let mut all = Vec::new();
+        for (suite, folder) in partitions(&self.root, "suite=")? {
+            let runs = partitions(&folder, "run=")?.into_iter();
+            all.extend(runs.map(|(run, path)| RunDir { suite: suite.clone(), run, path }));
+        }
+        Ok(all)
+    }
+
+    /// Where a coordinator records the highest numbers that it has given out.
+    pub fn numbers_file(&self) -> PathBuf {
+        self.root.join("numbers.json")
     }
 
     fn suite_dir(&self, suite: &str) -> PathBuf {
@@ -96,7 +106,7 @@ impl Dataset {
 
     /// The commits at which the suite has times, sorted by name.
     pub fn commits(&self, suite: &str) -> Result<Vec<String>, Error> {
-        let sides = self.runs(suite)?.into_iter().flat_map(|run| run.contents.sides);
+        let sides = self.runs(suite)?.0.into_iter().flat_map(|run| run.contents.sides);
         let commits: BTreeSet<String> =
             sides.filter(|(_, rows)| *rows > 0).map(|(commit, _)| commit).collect();
         Ok(commits.into_iter().collect())
@@ -126,11 +136,11 @@ impl Dataset {
         culprits: &[Culprit],
     ) -> Result<History, Error> {
         let places: HashMap<&str, u32> = order.iter().map(String::as_str).zip(0..).collect();
-        let mut runs = self.runs(suite)?;
+        let (mut runs, mut damaged) = self.runs(suite)?;
         runs.sort_by(|a, b| {
             (a.contents.started_unix_ms, &a.path).cmp(&(b.contents.started_unix_ms, &b.path))
         });
-        let notes = left_out(&runs, &places);
+        let mut notes = left_out(&runs, &places);
         runs.retain(|run| run.exclusion.is_none());
         let mut sides: Vec<(u32, usize, &Stored)> = Vec::new();
         for run in &runs {
@@ -144,21 +154,26 @@ impl Dataset {
         let (mut groups, mut environments) = (BTreeMap::new(), Environments::default());
         let read = |batch: Option<&[(u32, usize, &Stored)]>| {
             let sides = batch.unwrap_or_default().par_iter();
-            sides.map(|&(commit, side, run)| Ok((commit, run.read(side)?))).collect()
+            let read = |&(commit, side, run): &(u32, usize, &Stored)| {
+                run.read(side)
+                    .map(|frame| (commit, frame))
+                    .map_err(|error| unreadable(&run.run, &error))
+            };
+            sides.map(read).collect()
         };
         // Much of the grouping takes one core, so the next batch is read meanwhile.
         let mut batches = sides.chunks(BATCH);
-        let mut next: Result<Vec<_>, Error> = read(batches.next());
-        loop {
-            let frames = next?;
-            if frames.is_empty() {
-                break;
-            }
+        let mut next: Vec<Result<_, String>> = read(batches.next());
+        while !next.is_empty() {
+            let frames =
+                next.into_iter().filter_map(|it| it.map_err(|note| damaged.insert(note)).ok());
+            let frames = Vec::from_iter(frames);
             let add = || add_points(frames, &mut environments, &mut groups);
             let added;
             (added, next) = rayon::join(add, || read(batches.next()));
             added.map_err(Error::parquet(&self.suite_dir(suite)))?;
         }
+        notes.extend(damaged);
         series::follow_renames(&mut groups, renames);
         groups.retain(|key, _| filter.is_none_or(|filter| filter.is_match(&key.case)));
         let (series, culprits) =
@@ -169,23 +184,48 @@ impl Dataset {
                 .iter()
                 .min_by_key(|(_, side, run)| (*side, Reverse(run.contents.sides[*side].1)));
             history.runs.extend(
-                largest.map(|&(commit, _, run)| (order[commit as usize].clone(), run.name())),
+                largest.map(|&(commit, _, run)| (order[commit as usize].clone(), run.run.clone())),
             );
         }
         Ok(history)
     }
 
-    fn runs(&self, suite: &str) -> Result<Vec<Stored>, Error> {
-        let dir = self.suite_dir(suite);
-        let paths = fs::read_dir(&dir)
-            .and_then(|entries| entries.map(|entry| Ok(entry?.path().join(TIMES))).collect());
-        let paths: Vec<PathBuf> = match paths {
-            Err(cause) if cause.kind() == ErrorKind::NotFound => Vec::new(),
-            paths => paths.map_err(|cause| Error::Io { path: dir, cause })?,
-        };
+    /// Also returns a note for each run whose files are damaged.
+    fn runs(&self, suite: &str) -> Result<(Vec<Stored>, BTreeSet<String>), Error> {
+        let folders = partitions(&self.suite_dir(suite), "run=")?.into_par_iter();
         // A run that is still being written has a folder but no times.
-        paths.into_par_iter().filter(|path| path.exists()).map(Stored::open).collect()
+        let opened = folders.filter(|(_, folder)| folder.join(TIMES).exists());
+        let opened: Vec<_> =
+            opened.map(|(run, folder)| (Stored::open(&run, &folder), run)).collect();
+        let (mut runs, mut notes) = (Vec::new(), BTreeSet::new());
+        for (stored, run) in opened {
+            match stored {
+                Ok(stored) => runs.push(stored),
+                Err(error @ Error::NewerFormat { .. }) => return Err(error),
+                Err(error) => drop(notes.insert(unreadable(&run, &error))),
+            }
+        }
+        Ok((runs, notes))
     }
+}
+
+/// The folders in `dir` whose names are `key` and a value, each with that value.
+fn partitions(dir: &Path, key: &str) -> Result<Vec<(String, PathBuf)>, Error> {
+    let paths = fs::read_dir(dir).and_then(|entries| entries.map(|it| Ok(it?.path())).collect());
+    let paths: Vec<PathBuf> = match paths {
+        Err(cause) if cause.kind() == ErrorKind::NotFound => Vec::new(),
+        paths => paths.map_err(Error::io(dir))?,
+    };
+    let named = paths.into_iter().filter(|path| path.is_dir()).filter_map(|path| {
+        let value = path.file_name()?.to_str()?.strip_prefix(key)?;
+        let value = percent_decode_str(value).decode_utf8_lossy().into_owned();
+        Some((value, path))
+    });
+    Ok(named.collect())
+}
+
+fn unreadable(run: &str, error: &Error) -> String {
+    one_line(&format!("Left out run {run}, which cannot be read: {error}"))
 }
 
 /// A note for each kind of stored time that a history over `places` does not use. `runs` are oldest first.
@@ -205,7 +245,7 @@ fn left_out(runs: &[Stored], places: &HashMap<&str, u32>) -> Vec<String> {
             named.push(format!("{} more", off_branch.len() - NAMED));
         }
         notes.push(format!(
-            "Left out {} not among the branch's first parents, as from another branch or before a force push: {}.",
+            "Left out {} not among the branch's first parents, as inside a merge, on another branch or before a force push: {}.",
             count(off_branch.len(), "measured commit"),
             list(&named, "and")
         ));
@@ -219,22 +259,13 @@ fn left_out(runs: &[Stored], places: &HashMap<&str, u32>) -> Vec<String> {
 }
 
 impl Stored {
-    fn open(path: PathBuf) -> Result<Stored, Error> {
+    fn open(run: &str, folder: &Path) -> Result<Stored, Error> {
+        let path = folder.join(TIMES);
         let (_, json) = parquet::open(&path, CONTENTS_KEY)?;
         let contents = serde_json::from_str(&json).map_err(|cause| {
             Error::Input(format!("{} has a damaged {CONTENTS_KEY}: {cause}", path.display()))
         })?;
-        let exclusion = Exclusion::read(path.parent().unwrap_or(&path))?;
-        Ok(Stored { path, contents, exclusion })
-    }
-
-    /// The run's id, from its folder.
-    fn name(&self) -> String {
-        let folder =
-            self.path.parent().and_then(Path::file_name).unwrap_or_default().to_string_lossy();
-        percent_decode_str(folder.strip_prefix("run=").unwrap_or(&folder))
-            .decode_utf8_lossy()
-            .into_owned()
+        Ok(Stored { run: run.to_owned(), path, contents, exclusion: Exclusion::read(folder)? })
     }
 
     fn read(&self, side: usize) -> Result<DataFrame, Error> {
@@ -255,6 +286,9 @@ fn add_points(
     environments: &mut Environments,
     groups: &mut BTreeMap<Key, Vec<Point>>,
 ) -> PolarsResult<()> {
+    if frames.is_empty() {
+        return Ok(());
+    }
     let mut points = Vec::new();
     for (commit, frame) in &frames {
         let texts = ASPECTS.iter().map(|name| Ok(frame.column(name)?.str()?.iter()));
@@ -276,93 +310,4 @@ fn add_points(
         points.dedup_by_key(|point| point.commit);
     }
     Ok(())
-}
-
-/// One side of one case.
-struct Timed<'a> {
-    case: usize,
-    /// As the case is called at this commit.
-    id: &'a str,
-    commit: &'a str,
-    side: &'static str,
-    time_ns: f64,
-    invocations: u32,
-    /// One from the device that measured it most often.
-    typical: &'a Measurement,
-}
-
-fn times(analysis: &Analysis) -> PolarsResult<(DataFrame, Contents)> {
-    let (data, info) = (&analysis.data, &analysis.data.info);
-    let by_case = data.measurements_by_case();
-    let mut rows = Vec::new();
-    let sides = [(Side::Head, "head", &info.head_commit), (Side::Base, "base", &info.base_commit)];
-    let sides = sides.map(|(side, name, commit)| {
-        let before = rows.len();
-        for (case, verdict) in analysis.verdicts.iter().enumerate() {
-            // A variant's times would be a step that no commit made.
-            if !info.variant(side).is_empty() {
-                break;
-            }
-            // A file has room for one base, so a platform that fell back to another has none.
-            if commit.is_empty() || info.commit(side, data.cases[case].platform) != commit {
-                continue;
-            }
-            let counted =
-                by_case[case].iter().filter(|each| each.side == side && each.discarded.is_none());
-            let mut by_device = BTreeMap::<&str, Vec<&Measurement>>::new();
-            for each in counted.filter(|each| each.time_ns().is_some()) {
-                by_device.entry(&each.invocation.device).or_default().push(each);
-            }
-            let time_ns = if side == Side::Head { verdict.head_ns } else { verdict.base_ns };
-            if let Some((time_ns, most)) =
-                time_ns.zip(by_device.values().max_by_key(|all| all.len()))
-            {
-                let invocations = by_device.values().map(Vec::len).sum::<usize>() as u32;
-                let planned = &data.cases[case];
-                let old_id = planned.renamed_from.as_ref().filter(|_| side == Side::Base);
-                rows.push(Timed {
-                    case,
-                    id: old_id.unwrap_or(&planned.case),
-                    commit,
-                    side: name,
-                    time_ns,
-                    invocations,
-                    typical: most[0],
-                });
-            }
-        }
-        (commit.clone(), rows.len() - before)
-    });
-
-    let columns = vec![
-        column("run", &rows, |_| info.run.as_str()),
-        column("suite", &rows, |_| info.suite.as_str()),
-        column("case", &rows, |row| row.id),
-        column("arch", &rows, |row| data.platform_of(row.case).arch.as_str()),
-        column("model", &rows, |row| data.platform_of(row.case).model.as_str()),
-        column("partition", &rows, |row| data.platform_of(row.case).partition.as_str()),
-        column("size", &rows, |row| {
-            info.size.or(Some(row.typical.result.size).filter(|&size| size > 0))
-        }),
-        column("seed", &rows, |_| info.seed),
-        column("commit", &rows, |row| row.commit),
-        column("side", &rows, |row| row.side),
-        column("time_ns", &rows, |row| row.time_ns),
-        column("invocations", &rows, |row| row.invocations),
-        column("driver", &rows, |row| row.typical.invocation.driver.as_str()),
-        column("toolchain", &rows, |row| {
-            info.toolchain(row.typical.side, data.cases[row.case].platform)
-        }),
-        column("timing_method", &rows, |row| row.typical.result.method.as_str()),
-        column("device", &rows, |row| row.typical.invocation.device.as_str()),
-        column("started_unix_ms", &rows, |_| info.started_unix_ms),
-    ];
-    Ok((
-        DataFrame::new(rows.len(), columns)?,
-        Contents {
-            started_unix_ms: info.started_unix_ms,
-            sides,
-            has_variant: Side::BOTH.into_iter().any(|side| !info.variant(side).is_empty()),
-        },
-    ))
 }

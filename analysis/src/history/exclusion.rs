@@ -28,7 +28,7 @@ impl Exclusion {
         };
         serde_json::from_slice(&bytes).map(Some).map_err(|cause| {
             Error::Input(format!(
-                "{} is damaged: {cause}; exclude the run again, or undo that",
+                "{} is damaged: {cause}; undo the exclusion, and make it again if it is wanted",
                 path.display()
             ))
         })

@@ -30,10 +30,11 @@ function extent(points, fit) {
 }
 
 const short = (commit) => (/^[0-9a-f]{40,}$/.test(commit) ? commit.slice(0, 12) : commit);
-const commitText = ({ commit, subject, author, url }) => [
+const commitText = ({ commit, subject, author, url, page }) => [
   url ? html("a", { href: url }, html("code", {}, short(commit))) : html("code", {}, short(commit)),
   subject && ` ${subject}`,
   author && html("span", { class: "soft" }, `, by ${author}`),
+  data.served && page && [" · ", html("a", { href: `culprits/${encodeURIComponent(page)}` }, "its findings")],
 ];
 const runLink = (commit) => data.served && data.runs[commit] && [" · ", html("a", { href: `/runs/${encodeURIComponent(data.runs[commit])}` }, `run ${data.runs[commit]}`)];
 

@@ -10,6 +10,7 @@ mod file;
 mod html;
 mod output;
 mod series;
+mod times;
 
 use std::{
     collections::{BTreeSet, HashMap},
@@ -17,7 +18,7 @@ use std::{
 };
 
 pub use blame::CommitInfo;
-pub use dataset::Dataset;
+pub use dataset::{Dataset, RunDir};
 pub use exclusion::Exclusion;
 
 use crate::Error;
@@ -48,6 +49,7 @@ pub struct History {
     infos: HashMap<String, CommitInfo>,
     /// By the two measured commits around a step, those between them that change the source.
     candidates: HashMap<(String, String), Vec<String>>,
+    pages: BTreeSet<String>,
 }
 
 impl History {
@@ -97,6 +99,7 @@ impl History {
             runs: HashMap::new(),
             infos: HashMap::new(),
             candidates: HashMap::new(),
+            pages: BTreeSet::new(),
         }
     }
 

@@ -3,7 +3,10 @@
 use std::{collections::BTreeSet, path::Path};
 
 use polars::prelude::*;
-use primfleet_model::format::{change_range, count, list, number, one_line, percent, short_commit};
+use primfleet_model::{
+    Culprit,
+    format::{change_range, count, list, number, one_line, percent, short_commit},
+};
 use serde_json::{Value, json};
 
 use super::{
@@ -215,6 +218,9 @@ impl History {
             } else {
                 format!(", by {}", info.author)
             };
+            if info.commit == Culprit::TOOLCHAIN {
+                return info.subject.clone();
+            }
             format!("{} {}{by}", short_commit(&info.commit), info.subject)
         };
         let mut lines = Vec::new();

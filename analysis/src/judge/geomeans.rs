@@ -14,7 +14,7 @@ use primfleet_model::{
 
 use crate::{
     VerdictRow,
-    frame::{WELL_FORMED, column, columns},
+    frame::{CASES_AT_ONCE, WELL_FORMED, column, columns},
     model::{GeoMean, Pairing, RunData},
 };
 
@@ -53,8 +53,14 @@ fn means(
         column("rounds", rows, |row| if row.same_code { None } else { Some(row.rounds) }),
     ];
     let cases = DataFrame::new(rows.len(), columns)?;
-    let errors = errors(data.info.pairing, rows, rounds)?;
-    let errors = errors.inner_join(cases.clone().lazy(), col("case"), col("case")).collect()?;
+    let sums = |rows: &[&VerdictRow]| {
+        let errors = errors(data.info.pairing, rows, rounds)?;
+        let errors = errors.inner_join(cases.clone().lazy(), col("case"), col("case"));
+        let sums = errors.group_by(["run", "platform", "family", "cluster"]);
+        Ok(sums.agg([col("error").sum()]).collect()?.lazy())
+    };
+    let sums = rows.chunks(CASES_AT_ONCE).map(sums).collect::<PolarsResult<Vec<_>>>()?;
+    let errors = concat(sums, UnionArgs::default())?.collect()?;
 
     let mut all = Vec::from_iter(by("run", &cases, &errors)?.into_iter().map(|(_, mean)| mean));
     if data.info.platforms.len() > 1 {

@@ -25,8 +25,9 @@ use crate::{
 /// Returns a row for each case and for each of its metrics, and adds what they show of the whole run
 /// to `data`.
 pub(crate) fn judge(data: &mut RunData) -> (Vec<VerdictRow>, Vec<MetricRow>) {
-    let rounds = pairing::rounds(data);
-    let Judged { mut rows, metrics, compared, new } = verdicts(data, &rounds);
+    let by_case = data.measurements_by_case();
+    let rounds = pairing::rounds(&by_case);
+    let Judged { mut rows, metrics, compared, new } = verdicts(data, by_case, &rounds);
     data.info.geomeans = geomeans::of(data, &rows, &rounds, &compared);
     let is_untimed = |&case: &usize| {
         let PlannedCase { platform, in_base, in_head, .. } = data.cases[case];
@@ -76,13 +77,12 @@ struct Assessed {
     counters: Vec<Option<Verdict>>,
 }
 
-fn verdicts(data: &RunData, rounds: &[Vec<Round>]) -> Judged {
-    let by_case = data.measurements_by_case();
+fn verdicts(data: &RunData, by_case: Vec<Vec<&Measurement>>, rounds: &[Vec<Round>]) -> Judged {
     let counters = by_case.iter().map(|own| metrics::counter_rounds(&data.info.metrics, own));
     let counters: Vec<Vec<CounterRounds>> = counters.collect();
     let mut by_platform: BTreeMap<usize, Vec<Case>> = BTreeMap::new();
-    for (index, planned) in data.cases.iter().enumerate() {
-        let case = Case::new(index, planned, &by_case[index], &rounds[index], &counters[index]);
+    for (index, (planned, own)) in data.cases.iter().zip(by_case).enumerate() {
+        let case = Case::new(index, planned, &own, &rounds[index], &counters[index]);
         by_platform.entry(planned.platform).or_default().push(case);
     }
     let (mut judged, mut resources) = (Judged::default(), metrics::KernelMetrics::new(data));
@@ -138,7 +138,7 @@ fn assess(cases: &[Case], pairing: Pairing, share: f64) -> Vec<Assessed> {
         if !is_timed(case, health) {
             return Assessed { health, timing: None, counters: Vec::new() };
         }
-        let spreads = case.counted().filter_map(|m| rule::invocation_spread(&m.result.samples_ns));
+        let spreads = case.counted().filter_map(|m| rule::invocation_spread(&m.samples_ns));
         let test = fixed::Test { policy: case.planned.policy, level, spread: median(spreads) };
         // The two sides' files may hold a case in no common round.
         let is_paired = pairing == Pairing::Files && !case.pairs.is_empty();
@@ -176,7 +176,7 @@ impl<'a> SideResults<'a> {
     }
 
     fn first_with(&self, status: Status) -> Option<&'a Measurement> {
-        self.all.iter().copied().find(|each| each.result.status() == status)
+        self.all.iter().copied().find(|each| each.result.status == status)
     }
 
     /// The failure to tell of: wrong output if there was any, or else the first that counts.
@@ -209,7 +209,7 @@ impl<'a> Case<'a> {
         });
         let mut methods = TimingMethods::default();
         for each in base.counted().chain(head.counted()) {
-            methods.add(each.result.status(), &each.result.method, each.result.size);
+            methods.add(each.result.status, &each.result.method, each.result.size);
         }
         let PlannedCase { policy, in_base, in_head, same_code, .. } = *planned;
         let comparable = methods.agree() && !same_code;

@@ -7,20 +7,25 @@ use primfleet_model::{
 };
 
 use crate::{
-    frame::{WELL_FORMED, column, columns},
-    model::{Measurement, RunData},
+    frame::{CASES_AT_ONCE, WELL_FORMED, column, columns},
+    model::Measurement,
 };
 
 /// The fields of a [`Tally`] that add up.
 const COUNTS: [&str; 6] = ["results", "skips", "failures", "wrong", "crashes", "hangs"];
 
 /// Each case's rounds, in order.
-pub(super) fn rounds(data: &RunData) -> Vec<Vec<Round>> {
-    pair(data).expect(WELL_FORMED)
+pub(super) fn rounds(by_case: &[Vec<&Measurement>]) -> Vec<Vec<Round>> {
+    let mut rounds = vec![Vec::new(); by_case.len()];
+    for cases in by_case.chunks(CASES_AT_ONCE) {
+        pair(&cases.concat(), &mut rounds).expect(WELL_FORMED);
+    }
+    rounds.iter_mut().for_each(Vec::shrink_to_fit);
+    rounds
 }
 
-fn pair(data: &RunData) -> PolarsResult<Vec<Vec<Round>>> {
-    let processes = processes(&data.measurements)?.lazy();
+fn pair(measurements: &[&Measurement], rounds: &mut [Vec<Round>]) -> PolarsResult<()> {
+    let processes = processes(measurements)?.lazy();
     let keys = [col("case"), col("round")];
     let side = |side: Side| {
         let totals = COUNTS.map(|count| col(count).sum());
@@ -38,16 +43,15 @@ fn pair(data: &RunData) -> PolarsResult<Vec<Vec<Round>>> {
 
     columns! { paired; u32: case; }
     let sides = tallies(&paired, "")?.zip(tallies(&paired, "_head")?);
-    let mut rounds = vec![Vec::new(); data.cases.len()];
     for (case, (base, head)) in case.into_no_null_iter().zip(sides) {
         rounds[case as usize].push(Round { base, head });
     }
-    Ok(rounds)
+    Ok(())
 }
 
 /// A row for each case in each process.
-fn processes(measurements: &[Measurement]) -> PolarsResult<DataFrame> {
-    let tallies: Vec<Tally> = measurements.iter().map(Measurement::tally).collect();
+fn processes(measurements: &[&Measurement]) -> PolarsResult<DataFrame> {
+    let tallies: Vec<Tally> = measurements.iter().map(|each| each.tally()).collect();
     let columns = vec![
         column("case", measurements, |each| each.case as u32),
         column("round", measurements, |each| each.round),

@@ -65,7 +65,7 @@ pub(super) fn of_health(case: &Case, health: Health, info: &RunInfo) -> (Verdict
 
 /// `crashed at head: signal 11`.
 pub(super) fn status(measurement: &Measurement, context: &str) -> String {
-    let what = match measurement.result.status() {
+    let what = match measurement.result.status {
         Status::Wrong => "wrong output",
         Status::Unspecified => "no status",
         Status::Ok => "no positive, finite time",
@@ -108,7 +108,7 @@ fn incomparable(case: &Case) -> Option<String> {
 /// `A at base, B at head`, if the timed invocations that state a value do not all state the same.
 fn difference(case: &Case, value: impl Fn(&Measurement) -> Option<String>) -> Option<String> {
     let values = |side: &SideResults| -> BTreeSet<String> {
-        side.counted().filter(|m| m.result.status() == Status::Ok).filter_map(&value).collect()
+        side.counted().filter(|m| m.result.status == Status::Ok).filter_map(&value).collect()
     };
     let (base, head) = (values(&case.base), values(&case.head));
     let list = |values: &BTreeSet<String>| match values.len() {

@@ -84,7 +84,7 @@ pub(super) fn of(case: &Case, row: &VerdictRow, pairing: Pairing) -> Vec<String>
     }
     let set_aside = case.base.all.iter().chain(&case.head.all).copied();
     let redone =
-        rounds_where(set_aside, |m| m.discarded.is_some() && m.result.status() == Status::Ok);
+        rounds_where(set_aside, |m| m.discarded.is_some() && m.result.status == Status::Ok);
     if !redone.is_empty() {
         remarks.push(format!("{} done again", count(redone.len(), "round")));
     }

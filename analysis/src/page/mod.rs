@@ -1,7 +1,10 @@
 //! What the run's report and the history page share: one file that needs nothing else.
 
+use std::io::{self, Write};
+
 use maud::{DOCTYPE, Markup, PreEscaped, html};
 use serde::Serialize;
+use serde_json::{Serializer, ser::Formatter};
 
 /// The reports' style sheet, on which the coordinator's pages build.
 pub const STYLE: &str = include_str!("style.css");
@@ -10,27 +13,46 @@ const POLICY: &str =
 
 /// A page whose script finds `data` in the constant of that name.
 pub fn document(title: &str, body: Markup, data: &impl Serialize, script: &str) -> String {
-    let data = serde_json::to_string(data).expect("a page's data has only string keys");
-    let page = html! {
-        (DOCTYPE)
-        html lang="en" {
-            head {
-                meta charset="utf-8";
-                meta name="viewport" content="width=device-width, initial-scale=1";
-                meta http-equiv="Content-Security-Policy" content=(POLICY);
-                link rel="icon" href="data:,";
-                title { (title) }
-                style { (PreEscaped(STYLE)) }
-            }
-            body {
-                main { (body) }
-                // With no `<` in it, no name can end the element.
-                script #data type="application/json" { (PreEscaped(data.replace('<', "\\u003c"))) }
-                script { (PreEscaped(include_str!("common.js"))) (PreEscaped(script)) }
-            }
+    let mut page = Vec::new();
+    write(&mut page, title, body, data, script).expect("a page's data has only string keys");
+    String::from_utf8(page).expect("all of it is text")
+}
+
+/// As [`document`], without holding the page.
+pub fn write(
+    mut to: impl Write,
+    title: &str,
+    body: Markup,
+    data: &impl Serialize,
+    script: &str,
+) -> io::Result<()> {
+    let head = html! {
+        head {
+            meta charset="utf-8";
+            meta name="viewport" content="width=device-width, initial-scale=1";
+            meta http-equiv="Content-Security-Policy" content=(POLICY);
+            link rel="icon" href="data:,";
+            title { (title) }
+            style { (PreEscaped(STYLE)) }
         }
     };
-    page.into_string()
+    write!(to, r#"{}<html lang="en">{}<body><main>{}</main>"#, DOCTYPE.0, head.0, body.0)?;
+    write!(to, r#"<script id="data" type="application/json">"#)?;
+    data.serialize(&mut Serializer::with_formatter(&mut to, WithinScript))?;
+    write!(to, "</script><script>{}{script}</script></body></html>", include_str!("common.js"))
+}
+
+/// Writes JSON with no `<` in it, so that no name can end the element.
+struct WithinScript;
+
+impl Formatter for WithinScript {
+    fn write_string_fragment<W: Write + ?Sized>(
+        &mut self,
+        to: &mut W,
+        text: &str,
+    ) -> io::Result<()> {
+        to.write_all(text.replace('<', "\\u003c").as_bytes())
+    }
 }
 
 /// Five significant digits, which is all that a page shows.

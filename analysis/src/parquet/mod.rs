@@ -4,6 +4,7 @@ pub(crate) mod culprits;
 pub(crate) mod kernels;
 mod metrics;
 mod read;
+mod sample_file;
 mod write;
 
 use std::{
@@ -16,6 +17,8 @@ use polars::prelude::{
     DataFrame, KeyValueMetadata, ParquetReader, ParquetWriter, PolarsResult, SerReader,
 };
 
+pub use sample_file::SampleFile;
+
 use crate::{Error, files::Draft};
 
 /// The version of the parquet files and of `--json`. Adding a column does not change it.
@@ -26,7 +29,7 @@ const VERSION_KEY: &str = "primfleet.format_version";
 const RUN_KEY: &str = "primfleet.run";
 
 /// Results are written and read this many at a time, which bounds the memory that their columns take.
-const GROUP_RESULTS: usize = 1 << 15;
+const GROUP_RESULTS: usize = 1 << 14;
 
 /// Writes a file with the format version in its metadata. A reader sees all of it or none.
 pub(crate) fn write_frame(

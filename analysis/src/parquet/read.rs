@@ -14,7 +14,7 @@ use crate::{
     Analysis, Error, FailureLogs, Verdict, VerdictRow,
     files::{KERNELS, METRICS, RESULTS, SAMPLES, VERDICTS},
     frame::columns,
-    model::{InvocationInfo, Measurement, PlannedCase, Policy, RunData, RunInfo},
+    model::{InvocationInfo, Measurement, MeasurementList, PlannedCase, Policy, RunData, RunInfo},
 };
 
 impl Analysis {
@@ -52,15 +52,17 @@ fn read(dir: &Path, with_samples: bool) -> Result<Analysis, Error> {
     let cases = analysis.data.cases.len();
     analysis.metrics =
         verdict_file.parse_neighbour(METRICS, |frame| metrics::rows(frame, cases))?;
-    let (mut measurements, mut seen) = (Vec::new(), HashMap::new());
+    let (mut measurements, mut seen) = (MeasurementList::default(), HashMap::new());
     loop {
         let group =
-            verdict_file.neighbour(RESULTS, None, Some((measurements.len(), GROUP_RESULTS)))?;
-        measurements.extend(group.parse(|frame| results(frame, &analysis.data.cases, &mut seen))?);
-        if measurements.len() >= group.rows || group.frame.height() == 0 {
+            verdict_file.neighbour(RESULTS, None, Some((measurements.all.len(), GROUP_RESULTS)))?;
+        let read = group.parse(|frame| results(frame, cases, &mut seen))?;
+        read.into_iter().for_each(|measurement| measurements.push(measurement));
+        if measurements.all.len() >= group.rows || group.frame.height() == 0 {
             break;
         }
     }
+    let mut measurements = measurements.all;
     if with_samples {
         verdict_file
             .neighbour(SAMPLES, Some(&["result_row", "time_ns"]), None)?
@@ -272,7 +274,7 @@ fn invocations(
 
 fn results(
     frame: &DataFrame,
-    cases: &[PlannedCase],
+    cases: usize,
     seen: &mut Invocations,
 ) -> PolarsResult<Vec<Measurement>> {
     columns! { frame;
@@ -282,11 +284,11 @@ fn results(
         f64: time_ns, bytes, items, bytes_moved, copy_bytes_per_second;
     }
     let measurement = |(row, invocation)| {
-        let case = index("verdict_row", verdict_row.get(row), cases.len())?;
+        let case = index("verdict_row", verdict_row.get(row), cases)?;
         let name = status.get(row).unwrap_or_default();
         let status = name.parse::<Status>().ok();
         let result = CaseResult {
-            case: cases[case].case.clone(),
+            case: String::new(),
             status: status.ok_or_else(|| damaged(format!("unknown status `{name}`")))?.into(),
             samples_ns: time_ns.get(row).into_iter().collect(),
             message: text(message.get(row)),
@@ -300,13 +302,11 @@ fn results(
             path: text(code_path.get(row)),
             details: map(details.get(row))?,
         };
+        let side = if side.get(row) == Some("base") { Side::Base } else { Side::Head };
+        let round = round.get(row).unwrap_or_default();
         Ok(Measurement {
-            case,
-            side: if side.get(row) == Some("base") { Side::Base } else { Side::Head },
-            round: round.get(row).unwrap_or_default(),
-            invocation,
-            result,
-            discarded: discarded.get(row).map(String::from),
+            discarded: discarded.get(row).map(Arc::from),
+            ..Measurement::new(case, side, round, invocation, result)
         })
     };
     invocations(frame, seen)?.into_iter().enumerate().map(measurement).collect()
@@ -317,14 +317,13 @@ fn fill_samples(frame: &DataFrame, measurements: &mut [Measurement]) -> PolarsRe
         u32: result_row;
         f64: time_ns;
     }
-    measurements.iter_mut().for_each(|measurement| measurement.result.samples_ns.clear());
+    measurements.iter_mut().for_each(|measurement| measurement.samples_ns.clear());
     let mut times = time_ns.cont_slice()?;
     for rows in result_row.cont_slice()?.chunk_by(|a, b| a == b) {
         let (own, rest) = times.split_at(rows.len());
         measurements[index("result_row", Some(rows[0]), measurements.len())?]
-            .result
             .samples_ns
-            .extend(own);
+            .extend_from_slice(own);
         times = rest;
     }
     Ok(())

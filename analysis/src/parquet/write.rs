@@ -3,8 +3,8 @@
 use std::{
     cmp::Reverse,
     collections::{BTreeMap, HashMap, HashSet},
-    iter,
-    ops::RangeFrom,
+    io, iter,
+    ops::Range,
     path::Path,
     sync::Arc,
 };
@@ -13,7 +13,7 @@ use polars::prelude::{Column, DataFrame, IdxCa, IdxSize, PolarsResult, Statistic
 use primfleet_model::Side;
 use serde_json::json;
 
-use super::{GROUP_RESULTS, RUN_KEY, Writer, draft, kernels, metrics};
+use super::{GROUP_RESULTS, RUN_KEY, SampleFile, Writer, draft, kernels, metrics};
 use crate::{
     Analysis, Error,
     files::{Draft, KERNELS, METRICS, RESULTS, SAMPLES, VERDICTS},
@@ -39,7 +39,7 @@ const SAMPLE_KEYS: [&str; 14] = [
     "result_row",
 ];
 /// Samples are written in row groups of about this many, which bounds the memory that they take.
-const GROUP_SAMPLES: usize = 1 << 18;
+const GROUP_SAMPLES: usize = 1 << 17;
 /// The commonest parameters get columns of their own. All are in the `parameters` column.
 const PARAMETER_COLUMNS: usize = 200;
 
@@ -47,21 +47,43 @@ impl Analysis {
     /// Writes the parquet files, making `dir` if need be. None is replaced until all are on disk.
     /// The logs of failures go beside them.
     pub fn write_parquet(&self, dir: &Path) -> Result<(), Error> {
+        let samples = self.data.measurements.iter().map(|m| &m.samples_ns);
+        let counts = Vec::from_iter(samples.clone().map(|own| own.len() as u32));
+        self.write_files(dir, &counts, samples.flatten().copied().map(Ok))
+    }
+
+    /// As [`Analysis::write_parquet`], where the measurements' samples have been moved to a file.
+    pub fn write_parquet_with(&self, dir: &Path, samples: SampleFile) -> Result<(), Error> {
+        let (counts, samples) = samples.read().map_err(Error::io(dir))?;
+        self.write_files(dir, &counts, samples)
+    }
+
+    /// `counts` says how many of the `samples` each measurement has.
+    fn write_files(
+        &self,
+        dir: &Path,
+        counts: &[u32],
+        samples: impl Iterator<Item = io::Result<f64>>,
+    ) -> Result<(), Error> {
         let data = &self.data;
         let run = json!(data.info).to_string();
         let metadata = [(RUN_KEY, run.as_str())];
         let cases = case_frame(data).map_err(Error::parquet(dir))?;
-        let mut verdicts = self.verdict_frame(&cases).map_err(Error::parquet(dir))?;
+        let frames = || ResultFrames::new(data, &cases, counts);
         let files = [
-            draft(&dir.join(SAMPLES), &metadata, |writer| write_samples(data, &cases, writer))?,
-            draft(&dir.join(RESULTS), &metadata, |writer| write_results(data, &cases, writer))?,
+            draft(&dir.join(SAMPLES), &metadata, |writer| {
+                write_samples(frames(), samples, writer)
+            })?,
+            draft(&dir.join(RESULTS), &metadata, |writer| write_results(frames(), writer))?,
             draft(&dir.join(KERNELS), &metadata, |writer| {
                 writer.finish(&mut kernels::frame(&data.kernels)?)
             })?,
             draft(&dir.join(METRICS), &metadata, |writer| {
                 writer.finish(&mut metrics::frame(&self.metrics, &cases)?)
             })?,
-            draft(&dir.join(VERDICTS), &metadata, |writer| writer.finish(&mut verdicts))?,
+            draft(&dir.join(VERDICTS), &metadata, |writer| {
+                writer.finish(&mut self.verdict_frame(&cases)?)
+            })?,
         ];
         files.into_iter().try_for_each(Draft::publish)?;
         data.logs.write(dir)
@@ -143,20 +165,22 @@ fn case_frame(data: &RunData) -> PolarsResult<DataFrame> {
 struct ResultFrames<'a> {
     data: &'a RunData,
     cases: &'a DataFrame,
+    /// Of each measurement's samples.
+    counts: &'a [u32],
     /// Made with the first frame, since its names depend on the other columns'.
     parameters: Option<DataFrame>,
     invocations: HashMap<*const InvocationInfo, u32>,
-    next_row: RangeFrom<u32>,
 }
 
 impl<'a> ResultFrames<'a> {
-    fn new(data: &'a RunData, cases: &'a DataFrame) -> ResultFrames<'a> {
-        ResultFrames { data, cases, parameters: None, invocations: HashMap::new(), next_row: 0.. }
+    fn new(data: &'a RunData, cases: &'a DataFrame, counts: &'a [u32]) -> ResultFrames<'a> {
+        ResultFrames { data, cases, counts, parameters: None, invocations: HashMap::new() }
     }
 
-    fn next(&mut self, rows: &[Measurement]) -> PolarsResult<DataFrame> {
-        let ResultFrames { data, cases, parameters, invocations, next_row } = self;
-        let info = &data.info;
+    /// `range` is of the run's measurements.
+    fn next(&mut self, range: Range<usize>) -> PolarsResult<DataFrame> {
+        let ResultFrames { data, cases, counts, parameters, invocations } = self;
+        let (info, rows) = (&data.info, &data.measurements[range.clone()]);
         let case_rows = indices(rows.iter().map(|m| m.case as IdxSize).collect());
         let timed: Vec<(&Measurement, Option<f64>)> =
             rows.iter().map(|m| (m, m.time_ns())).collect();
@@ -166,16 +190,16 @@ impl<'a> ResultFrames<'a> {
             column("side", rows, |m| m.side.name()),
             column("round", rows, |m| m.round),
             column("discarded", rows, |m| m.discarded.as_deref()),
-            column("status", rows, |m| m.result.status().name()),
+            column("status", rows, |m| m.result.status.name()),
             column("message", rows, |m| m.result.message.as_str()),
             column("time_ns", &timed, |&(_, time)| time),
-            column("samples", rows, |m| m.result.samples_ns.len() as u32),
+            Column::new("samples".into(), &counts[range.clone()]),
             column("bytes_per_second", &timed, |&(m, time)| Some(m.result.bytes? * 1e9 / time?)),
             column("items_per_second", &timed, |&(m, time)| Some(m.result.items? * 1e9 / time?)),
             column("bytes", rows, |m| m.result.bytes),
             column("items", rows, |m| m.result.items),
             column("bytes_moved", rows, |m| m.result.bytes_moved),
-            column("copy_bytes_per_second", rows, |m| m.result.copy_bytes_per_second),
+            column("copy_bytes_per_second", rows, |m| m.copy_bytes_per_second),
             column("reported_size", rows, |m| m.result.size),
             column("protocol", rows, |m| m.result.protocol),
             column("timing_method", rows, |m| m.result.method.as_str()),
@@ -199,7 +223,7 @@ impl<'a> ResultFrames<'a> {
                 let next = invocations.len() as u32;
                 *invocations.entry(Arc::as_ptr(&m.invocation)).or_insert(next)
             }),
-            column("result_row", rows, |_| next_row.next()),
+            Column::new("result_row".into(), Vec::from_iter(range.map(|row| row as u32))),
             column("side_variant", rows, |m| variant(info, m.side)),
         ])?;
         if info.size.is_none() {
@@ -217,11 +241,10 @@ impl<'a> ResultFrames<'a> {
     }
 }
 
-fn write_results(data: &RunData, cases: &DataFrame, writer: Writer) -> PolarsResult<u64> {
-    let mut frames = ResultFrames::new(data, cases);
-    let mut writer = writer.batched(frames.next(&[])?.schema())?;
-    for rows in data.measurements.chunks(GROUP_RESULTS) {
-        writer.write_batch(&frames.next(rows)?)?;
+fn write_results(mut frames: ResultFrames, writer: Writer) -> PolarsResult<u64> {
+    let (mut writer, rows) = (writer.batched(frames.next(0..0)?.schema())?, frames.counts.len());
+    for first in (0..rows).step_by(GROUP_RESULTS) {
+        writer.write_batch(&frames.next(first..rows.min(first + GROUP_RESULTS))?)?;
     }
     writer.finish()
 }
@@ -250,27 +273,32 @@ fn parameter_frame(data: &RunData, beside: &DataFrame) -> PolarsResult<DataFrame
     DataFrame::new(data.cases.len(), columns.collect())
 }
 
-fn write_samples(data: &RunData, cases: &DataFrame, writer: Writer) -> PolarsResult<u64> {
-    let mut frames = ResultFrames::new(data, cases);
-    let mut group = |results: &[Measurement]| {
-        let samples = results.iter().map(|m| &m.result.samples_ns);
+fn write_samples(
+    mut frames: ResultFrames,
+    mut samples: impl Iterator<Item = io::Result<f64>>,
+    writer: Writer,
+) -> PolarsResult<u64> {
+    let counts = frames.counts;
+    let mut group = |range: Range<usize>| {
+        let own = counts[range.clone()].iter().zip(0..);
         let rows =
-            samples.clone().zip(0..).flat_map(|(times, row)| iter::repeat_n(row, times.len()));
-        let times = Column::new("time_ns".into(), samples.flatten().copied().collect::<Vec<_>>());
-        let keys = frames.next(results)?.select(SAMPLE_KEYS)?;
-        let mut frame = keys.take(&indices(rows.collect()))?.hstack(&[times])?;
+            Vec::from_iter(own.flat_map(|(&count, row)| iter::repeat_n(row, count as usize)));
+        let times = samples.by_ref().take(rows.len()).collect::<io::Result<Vec<f64>>>()?;
+        let keys = frames.next(range)?.select(SAMPLE_KEYS)?;
+        let mut frame =
+            keys.take(&indices(rows))?.hstack(&[Column::new("time_ns".into(), times)])?;
         frame.align_chunks();
         PolarsResult::Ok(frame)
     };
     // Rows are not sorted by case, so statistics would cost time and let a query skip little.
     let writer = writer.with_statistics(StatisticsOptions::empty());
-    let mut writer = writer.batched(group(&[])?.schema())?;
-    let (mut first, mut samples) = (0, 0);
-    for (row, measurement) in data.measurements.iter().enumerate() {
-        samples += measurement.result.samples_ns.len().max(GROUP_SAMPLES / GROUP_RESULTS);
-        if samples >= GROUP_SAMPLES || row + 1 == data.measurements.len() {
-            writer.write_batch(&group(&data.measurements[first..=row])?)?;
-            (first, samples) = (row + 1, 0);
+    let mut writer = writer.batched(group(0..0)?.schema())?;
+    let (mut first, mut in_group) = (0, 0);
+    for (row, &count) in counts.iter().enumerate() {
+        in_group += (count as usize).max(GROUP_SAMPLES / GROUP_RESULTS);
+        if in_group >= GROUP_SAMPLES || row + 1 == counts.len() {
+            writer.write_batch(&group(first..row + 1)?)?;
+            (first, in_group) = (row + 1, 0);
         }
     }
     writer.finish()

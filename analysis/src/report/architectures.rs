@@ -65,10 +65,8 @@ fn speed(row: &Row) -> Speed {
     };
     let per_second =
         |amount: Option<f64>| amount.map(|amount| amount / time_ns * 1e9).filter(positive);
-    let copies: Float64Chunked = row
-        .timed(Side::Head)
-        .map(|each| each.result.copy_bytes_per_second.filter(positive))
-        .collect();
+    let copies: Float64Chunked =
+        row.timed(Side::Head).map(|each| each.copy_bytes_per_second.filter(positive)).collect();
     Speed {
         time_ns: Some(time_ns),
         bytes_per_second: per_second(first.result.bytes),

@@ -51,7 +51,7 @@ impl Inspection {
                 p.soft { code { (self.head) } " against " code { (self.base) } }
                 @for note in &self.notes { p.note { (note) } }
             }
-            (html::kernels::section(&self.kernels))
+            (html::kernels::section(&self.kernels, ""))
         };
         let page = page::document(&self.title(), body, &(), "");
         files::replace(&dir.join(files::PAGE), page.as_bytes())

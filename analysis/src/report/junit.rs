@@ -1,5 +1,7 @@
 //! `junit.xml`: a test suite for each platform, and one for the run's problems.
 
+use std::io;
+
 use primfleet_model::{
     ExitStatus,
     format::{family, one_line, printable, tail},
@@ -14,7 +16,7 @@ use crate::Verdict;
 
 const LOG_CHARS: usize = 4000;
 
-pub fn render(view: &View) -> String {
+pub fn write(view: &View, to: impl io::Write) -> io::Result<()> {
     let mut suites: Vec<TestSuite> =
         view.platforms.iter().map(|label| TestSuite::new(attribute(label))).collect();
     for (index, row) in view.rows.iter().enumerate() {
@@ -27,7 +29,7 @@ pub fn render(view: &View) -> String {
 
     let mut report = Report::new(attribute(&view.info.suite));
     report.add_test_suites(suites);
-    report.to_string().expect("memory can be written to")
+    report.serialize(to).map_err(io::Error::other)
 }
 
 fn case(view: &View, index: usize, row: &Row) -> TestCase {

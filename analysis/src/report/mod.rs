@@ -24,7 +24,7 @@ use primfleet_model::{Finding, Night};
 use crate::{Analysis, Error, files, parquet::culprits};
 use view::View;
 
-/// Writes the three reports into `dir`, which is made if need be.
+/// Writes the three reports into `dir`, which is made if need be. The summary comes last.
 pub fn write(analysis: &Analysis, dir: &Path) -> Result<(), Error> {
     write_view(View::new(analysis), dir)
 }
@@ -42,15 +42,10 @@ pub fn write_nightly(
 }
 
 fn write_view(view: View, dir: &Path) -> Result<(), Error> {
-    let reports = [
-        (files::PAGE, html::render(&view)),
-        (files::SUMMARY, markdown::render(&view)),
-        (files::JUNIT, junit::render(&view)),
-    ];
     fs::create_dir_all(dir).map_err(Error::io(dir))?;
-    reports
-        .into_iter()
-        .try_for_each(|(name, text)| files::replace(&dir.join(name), text.as_bytes()))
+    files::replace_with(&dir.join(files::PAGE), |file| html::write(&view, file))?;
+    files::replace_with(&dir.join(files::JUNIT), |file| junit::write(&view, file))?;
+    files::replace(&dir.join(files::SUMMARY), markdown::render(&view).as_bytes())
 }
 
 /// The text of `summary.md`, which fits a pull-request comment whatever the run.

@@ -68,7 +68,7 @@ impl<'a> Row<'a> {
     /// One side's measurements that count and ended well.
     pub fn timed(&self, side: Side) -> impl Iterator<Item = &'a Measurement> {
         let counts = move |each: &&Measurement| {
-            each.side == side && each.discarded.is_none() && each.result.status() == Status::Ok
+            each.side == side && each.discarded.is_none() && each.result.status == Status::Ok
         };
         self.measurements.iter().copied().filter(counts)
     }

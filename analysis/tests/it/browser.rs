@@ -144,7 +144,8 @@ fn cases_without_a_plain_verdict_are_drawn_and_a_long_log_shows_its_end() {
     (data.cases[1].in_base, data.cases[2].in_head) = (false, false);
     data.measurements.retain(|it| !matches!((it.case, it.side), (1, Side::Base) | (2, Side::Head)));
     for each in data.measurements.iter_mut().filter(|it| it.case == 3) {
-        (each.result.status, each.result.samples_ns) = (Status::Unsupported.into(), Vec::new());
+        each.result_mut().status = Status::Unsupported;
+        each.samples_ns.clear();
     }
     let script = r##"
         for (const row of all("#case-rows tr")) {

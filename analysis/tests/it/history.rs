@@ -153,6 +153,7 @@ pub fn partly_bisected(subject: &str) -> History {
         .unwrap();
     assert_eq!(history.unexplained_gaps(), [(commit(15), commit(18))]);
     let info = |at| CommitInfo {
+        page: None,
         commit: commit(at),
         subject: format!("{subject} {at}"),
         author: "ann".into(),

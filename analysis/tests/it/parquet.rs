@@ -123,7 +123,7 @@ fn format_1_still_opens() {
     );
     assert_eq!(analysis.data.cases[0].parameters["key_type"], "i32");
     assert_eq!(
-        analysis.data.measurements[0].result.samples_ns,
+        analysis.data.measurements[0].samples_ns[..],
         [222093.0, 221534.0, 221589.0, 223460.0, 221883.0]
     );
     assert_eq!(analysis.data.measurements[0].invocation.sensors.core_mhz, Some(2100.0));

@@ -164,8 +164,8 @@ fn a_pass_that_did_not_check_everything_warns_and_says_why() {
     let broken = |cases, muted: bool| {
         let mut data = quiet();
         for each in data.measurements.iter_mut().filter(|each| each.case < cases) {
-            each.result.set_status(Status::Failed);
-            each.result.samples_ns.clear();
+            each.result_mut().status = Status::Failed;
+            each.samples_ns.clear();
         }
         if muted {
             data.info.gate.mutes.push(Mute { cases: ".".into(), ..Mute::default() });

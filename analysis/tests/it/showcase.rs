@@ -39,9 +39,9 @@ pub fn end(data: &mut RunData, is_it: impl Fn(&str, &str) -> bool, status: Statu
         if data.measurements[index].side == Side::Head
             && is_it(&data.cases[case].case, &data.platform_of(case).arch)
         {
-            let result = &mut data.measurements[index].result;
-            (result.status, result.message, result.samples_ns) =
-                (status.into(), message.into(), Vec::new());
+            data.measurements[index].samples_ns.clear();
+            let result = data.measurements[index].result_mut();
+            (result.status, result.message) = (status, message.into());
         }
     }
 }
@@ -78,12 +78,12 @@ pub fn run() -> Analysis {
     for measurement in &mut data.measurements {
         let case = &data.cases[measurement.case];
         if case.platform == 3 && case.case.ends_with("ws: 64") {
-            (measurement.result.status, measurement.result.samples_ns) =
-                (Status::Unsupported.into(), Vec::new());
+            measurement.result_mut().status = Status::Unsupported;
+            measurement.samples_ns.clear();
         }
         if case.platform == 2 && case.case.ends_with("f64, ws: 64") {
-            measurement.result.samples_ns[0] *= 3.0;
-            measurement.result.path = "shared memory".into();
+            measurement.samples_ns[0] *= 3.0;
+            measurement.result_mut().path = "shared memory".into();
         }
     }
     Analysis::of(data)
@@ -103,7 +103,7 @@ pub fn night(night: usize, cases: usize, level: impl Fn(&str, usize) -> f64) -> 
     (data.info.base_commit, data.info.head_commit) = (commit(night - 1), commit(night));
     data.info.started_unix_ms += 86_400_000 * night as u64;
     for each in &mut data.measurements {
-        each.result.samples_ns[0] *=
+        each.samples_ns[0] *=
             level(&data.cases[each.case].case, night - usize::from(each.side == Side::Base));
     }
     data

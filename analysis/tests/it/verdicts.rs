@@ -28,8 +28,9 @@ fn edited(mut data: RunData, side: Side, edit: impl FnMut(&mut Measurement)) -> 
 
 fn ending(status: Status) -> impl Fn(&mut Measurement) {
     move |m| {
-        (m.result.status, m.result.samples_ns, m.result.message) =
-            (status.into(), Vec::new(), "why".into())
+        m.samples_ns.clear();
+        let result = m.result_mut();
+        (result.status, result.message) = (status, "why".into());
     }
 }
 
@@ -89,7 +90,7 @@ fn statuses_go_before_times() {
     assert!(
         check(without(one_case(0.0), Side::Head), Verdict::Removed, "only base").base_ns.is_some()
     );
-    let timeless = edited(one_case(0.0), Side::Head, |m| m.result.samples_ns = vec![0.0, f64::NAN]);
+    let timeless = edited(one_case(0.0), Side::Head, |m| m.samples_ns = vec![0.0, f64::NAN].into());
     assert!(check(timeless, Verdict::Broken, "no positive, finite time at head").fails_run);
 }
 
@@ -114,7 +115,7 @@ fn a_discarded_time_is_no_evidence_but_a_discarded_failure_is_counted() {
     let mut data = one_case(0.0);
     let clean = Analysis::of(data.clone()).verdicts.remove(0);
     let [mut slow, mut crashed] = [0, 3].map(|index| data.measurements[index].clone());
-    slow.result.samples_ns = vec![1e12];
+    slow.samples_ns = vec![1e12].into();
     ending(Status::Crashed)(&mut crashed);
     data.measurements
         .extend([slow, crashed].map(|m| Measurement { discarded: Some("redone".into()), ..m }));
@@ -131,15 +132,19 @@ fn a_discarded_time_is_no_evidence_but_a_discarded_failure_is_counted() {
 
 #[test]
 fn times_that_were_taken_differently_are_not_compared() {
-    let method = edited(one_case(0.5), Side::Head, |m| m.result.method = "2".into());
+    let method = edited(one_case(0.5), Side::Head, |m| m.result_mut().method = "2".into());
     check(method, Verdict::Inconclusive, "the timing method differs (`1` at base, `2` at head)");
-    let size = edited(one_case(0.5), Side::Head, |m| m.result.size = 64);
+    let size = edited(one_case(0.5), Side::Head, |m| m.result_mut().size = 64);
     check(
         size,
         Verdict::Inconclusive,
         "the size differs (134217728 bytes at base, 64 bytes at head)",
     );
-    check(edited(one_case(0.5), Side::Head, |m| m.result.size = 0), Verdict::Regressed, "slower");
+    check(
+        edited(one_case(0.5), Side::Head, |m| m.result_mut().size = 0),
+        Verdict::Regressed,
+        "slower",
+    );
 }
 
 #[test]
@@ -287,7 +292,7 @@ pub fn varied_run() -> RunData {
             ("wrong", Side::Head) => ending(Status::Wrong)(m),
             ("old", _) | ("fixed", Side::Base) => ending(Status::Crashed)(m),
             ("skip", _) => ending(Status::Unsupported)(m),
-            _ => drop(m.result.details.insert("check".into(), "exact".into())),
+            _ => drop(m.result_mut().details.insert("check".into(), "exact".into())),
         }
     }
     data.measurements.retain(|m| {
@@ -328,7 +333,7 @@ fn a_long_table_says_what_it_leaves_out() {
 fn a_change_of_benchmark_library_is_named() {
     let version = |text: &'static str| {
         move |m: &mut Measurement| {
-            m.result.details.insert("library_version".into(), text.into());
+            m.result_mut().details.insert("library_version".into(), text.into());
         }
     };
     let same =
@@ -340,7 +345,7 @@ fn a_change_of_benchmark_library_is_named() {
 
 #[test]
 fn json_has_every_verdict() {
-    let json = Analysis::of(varied_run()).to_json();
+    let json = serde_json::json!(Analysis::of(varied_run()).json());
     assert_eq!(
         (json["exit_status"].as_u64(), json["counts"]["broken"].as_u64()),
         (Some(1), Some(2))

@@ -165,14 +165,7 @@ impl SyntheticRun {
                 let result = self.result(index, platform, change, random);
                 let time = invocation_time(&result.samples_ns).expect("an invocation has samples");
                 let case = platform * self.ids.len() + index;
-                data.measurements.push(Measurement {
-                    case,
-                    side,
-                    round,
-                    invocation,
-                    result,
-                    discarded: None,
-                });
+                data.measurements.push(Measurement::new(case, side, round, invocation, result));
                 time
             });
             pairs[index].push(Pair { base_ns, head_ns });

@@ -1,11 +1,12 @@
 //! The real `coordinator serve` on loopback, under simulated devices that measure nothing.
 //!
-//! `cargo bench -p primfleet-coordinator --bench load [-- throughput | balance]`
+//! `cargo bench --workspace --bench load [-- throughput | balance | memory]`
 
 mod devices;
 
 use std::{
     fs,
+    io::Read,
     process::{Command, Stdio},
     sync::{Arc, LazyLock, atomic::Ordering},
     time::{Duration, Instant},
@@ -19,6 +20,7 @@ use tempfile::TempDir;
 use tokio::runtime::Runtime;
 
 const CASES: usize = 11_310;
+static ARCHS: [&str; 4] = ["gfx90a", "gfx942", "gfx1100", "gfx1201"];
 const TIME_LIMIT: Duration = Duration::from_secs(600);
 const CONFIG: &str = "[suite.load]\nrepo = \".\"\nharness = \"native\"\nbinaries = [\"runner\"]\n";
 
@@ -34,13 +36,16 @@ async fn main() -> Result<()> {
     if chosen.as_deref().is_none_or(|name| name == "balance") {
         balance().await?;
     }
+    if chosen.as_deref().is_none_or(|name| name == "memory") {
+        memory().await?;
+    }
     Ok(())
 }
 
 /// Devices answer at once, so the coordinator is the limit.
 async fn throughput() -> Result<()> {
     let workload = Arc::new(Workload::new(CASES, false));
-    let run = measure(&workload, &["gfx90a", "gfx942", "gfx1100", "gfx1201"], 1000).await?;
+    let run = measure(&workload, &ARCHS, 1000).await?;
     let results = workload.results.load(Ordering::Relaxed);
     let mut latencies = run.status_latencies;
     latencies.sort();
@@ -61,6 +66,23 @@ async fn throughput() -> Result<()> {
         "  status              median {median:.1?}, slowest {most:.1?} of {}",
         latencies.len()
     );
+    Ok(())
+}
+
+/// A run of 100,000 cases, and the client that fetches it.
+async fn memory() -> Result<()> {
+    for archs in [&ARCHS[..], &ARCHS[..1]] {
+        let workload = Arc::new(Workload::new(100_000 / archs.len(), false));
+        let run = measure(&workload, archs, 32).await?;
+        let results = workload.results.load(Ordering::Relaxed);
+        println!("100,000 cases in {} lists, {results} results of 10 samples", archs.len());
+        println!(
+            "  coordinator         {} MiB measuring, {} MiB with the report",
+            run.peak_mib[0], run.peak_mib[1]
+        );
+        println!("  report written in   {:.1?}", run.reporting);
+        println!("  report --json --out {} MiB", run.client_mib);
+    }
     Ok(())
 }
 
@@ -103,6 +125,7 @@ struct Measured {
     measuring: Duration,
     reporting: Duration,
     peak_mib: [u64; 2],
+    client_mib: u64,
     status_latencies: Vec<Duration>,
 }
 
@@ -154,7 +177,7 @@ async fn measure(
     let mut fleet = NODES
         .spawn(async move { Fleet::start(&nodes.0, &nodes.1, archs, devices).await })
         .await??;
-    let mut runs = RunsClient::connect(url).await?;
+    let mut runs = RunsClient::connect(url.clone()).await?;
     ensure!(runs.list_devices(ListDevicesRequest {}).await?.get_ref().devices.len() == devices);
     let run = runs
         .submit(SubmitRequest { commit: "HEAD".into(), ..Default::default() })
@@ -182,9 +205,18 @@ async fn measure(
         status.verdicts
     );
     let (first, last) = workload.span().context("nothing was measured")?;
+    let reporting = last.elapsed();
+    let mut client = Command::new(env!("CARGO_BIN_EXE_coordinator"));
+    client.args(["report", &run, "--json", "--out", "out", "--coordinator", &url]);
+    let mut client = client.current_dir(&folder).stdout(Stdio::piped()).spawn()?;
+    // It prints last, and cannot end before all of that is read.
+    client.stdout.as_mut().context("it has no output")?.read_exact(&mut [0])?;
+    let client_mib = peak_mib(client.id())?;
+    ensure!(client.wait_with_output()?.status.code() <= Some(1), "the client failed");
     Ok(Measured {
         measuring: last - first,
-        reporting: last.elapsed(),
+        reporting,
+        client_mib,
         peak_mib: [measuring_mib, peak_mib(pid)?],
         status_latencies,
     })

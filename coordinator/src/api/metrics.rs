@@ -9,7 +9,10 @@ use prometheus_client::{
     registry::Registry,
 };
 
-use crate::engine::{Runs, wall_clock};
+use crate::{
+    engine::{Runs, wall_clock},
+    workflows::storage::free_and_total_bytes,
+};
 
 pub const CONTENT_TYPE: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
 /// How far back each suite's last run is looked for.
@@ -47,6 +50,9 @@ pub async fn scrape(runs: &Runs, counters: Counters) -> Result<String> {
     add_devices(&mut registry, &devices);
     add_queue(&mut registry, &unfinished);
     add_last_runs(&mut registry, &finished);
+    let free = Gauge::<f64, AtomicU64>::default();
+    free.set(free_and_total_bytes(runs.data_dir())?[0] as f64);
+    registry.register("disk_free_bytes", "The room on the data directory's file system", free);
     let open =
         Gauges::new(&mut registry, "open_findings", "Findings of nightly runs that are open");
     let findings = runs.read(|store| store.findings(None, Some(FindingState::Open))).await?;

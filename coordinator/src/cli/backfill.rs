@@ -68,7 +68,13 @@ impl Backfill {
             });
             lines.join("\n")
         })?;
-        Ok(if failed.is_empty() { ExitStatus::Passed } else { ExitStatus::Incomplete })
+        // A filter may match nothing at an old commit alone.
+        let is_bad_input = |run: &RunStatus| run.exit_status == Some(ExitStatus::BadInput);
+        Ok(match failed[..] {
+            [] => ExitStatus::Passed,
+            _ if runs.iter().all(is_bad_input) => ExitStatus::BadInput,
+            _ => ExitStatus::Incomplete,
+        })
     }
 
     fn waits(&self) -> bool {

@@ -92,7 +92,7 @@ impl Compare {
             analysis.drop_samples();
             primfleet_analysis::report::write(&analysis, out)?;
         }
-        show(global, &analysis.to_json(), || analysis.table())?;
+        show(global, &analysis.json(), || analysis.table())?;
         if let Some(out) = &self.out {
             eprintln!("report: {}", out.join(files::PAGE).display());
         }

@@ -1,16 +1,15 @@
-//! `coordinator history` and `coordinator prune`.
+//! `coordinator history`.
 
 use std::{
     collections::HashMap,
     path::{Path, PathBuf},
-    time::Duration,
 };
 
 use anyhow::{Context, Result};
 use clap::Args;
 use primfleet_analysis::history::History;
-use primfleet_model::{ExitStatus, format::count};
-use primfleet_proto::{HistoryRequest, PruneRequest, histories_client::HistoriesClient};
+use primfleet_model::ExitStatus;
+use primfleet_proto::{HistoryRequest, histories_client::HistoriesClient};
 use serde_json::Value;
 
 use super::{
@@ -89,40 +88,5 @@ impl Show {
             }
         }
         Ok((serde_json::from_slice(&take(HISTORY_JSON)?)?, String::from_utf8(take(HISTORY_TEXT)?)?))
-    }
-}
-
-#[derive(Args)]
-pub struct Prune {
-    /// Only runs submitted at least this long ago, such as 90days
-    #[arg(long, value_name = "DURATION", value_parser = humantime::parse_duration)]
-    older_than: Duration,
-    /// Only this suite's runs
-    #[arg(long, value_name = "NAME")]
-    suite: Option<String>,
-    /// Say what would go, and delete nothing
-    #[arg(long)]
-    dry_run: bool,
-    #[command(flatten)]
-    location: Location,
-}
-
-impl Prune {
-    pub(super) async fn run(self, global: &Global) -> Result<ExitStatus> {
-        let session = self.location.connect(global, Needs::Writing).await?;
-        let request = PruneRequest {
-            suite: self.suite.unwrap_or_default(),
-            older_than_ms: self.older_than.as_millis().try_into().unwrap_or(u64::MAX),
-            dry_run: self.dry_run,
-        };
-        let mut client = HistoriesClient::new(session.connection.clone());
-        let pruned = client.prune_samples(request).await?.into_inner();
-        show(global, &pruned, || {
-            let verb = if self.dry_run { "would delete" } else { "deleted" };
-            let (runs, size) =
-                (count(pruned.runs as usize, "run"), pruned.bytes as f64 / f64::from(1 << 20));
-            format!("{verb} the raw samples of {runs}: {size:.1} MiB")
-        })?;
-        Ok(ExitStatus::Passed)
     }
 }

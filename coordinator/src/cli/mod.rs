@@ -24,6 +24,7 @@ mod review;
 mod serve;
 mod start;
 mod status;
+mod storage;
 mod submit;
 mod tune;
 mod wait;
@@ -118,8 +119,12 @@ enum Command {
     Unmute(mute::Remove),
     /// Show the mutes in force
     Mutes(mute::List),
-    /// Delete the raw samples of old runs; their verdicts, reports and history stay
-    Prune(history::Prune),
+    /// Show what the coordinator's data directory holds
+    Disk(storage::Show),
+    /// Delete the raw samples of old runs; their verdicts and history stay
+    Prune(storage::Prune),
+    /// Copy the database, the dataset and the access files; safe while serving
+    Backup(storage::Backup),
     /// Give a device, or all of a node's, no more work
     Drain(agents::Drain),
     /// Put a drained or quarantined device back in service
@@ -158,6 +163,8 @@ impl Command {
             Command::Mute(command) => command.run(global).await,
             Command::Unmute(command) => command.run(global).await,
             Command::Mutes(command) => command.run(global).await,
+            Command::Disk(command) => command.run(global).await,
+            Command::Backup(command) => command.run(global),
             Command::Prune(command) => command.run(global).await,
             Command::Drain(command) => command.run(global).await,
             Command::Restore(command) => command.run(global).await,

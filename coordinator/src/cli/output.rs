@@ -53,6 +53,9 @@ pub fn progress_text(run: &RunStatus) -> String {
                 .chain(verdicts)
                 .collect()
         }
+        None if !run.report_delay.is_empty() => {
+            vec![format!("its report is delayed: {}", run.report_delay)]
+        }
         None if run.state == RunState::Reporting => vec!["writing the report".into()],
         None => run.archs.iter().map(arch_text).collect(),
     };

@@ -72,7 +72,7 @@ pub(super) async fn present(
     out: Option<&Path>,
 ) -> Result<ExitStatus> {
     let analysis = fetch(session, run, out).await?;
-    show(global, &analysis.to_json(), || analysis.table())?;
+    show(global, &analysis.json(), || analysis.table())?;
     let kept = match (out, &session.server) {
         (Some(out), _) => Some(out.to_owned()),
         (None, Some(server)) => Some(server.runs.folder(run).await?),

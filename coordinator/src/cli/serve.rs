@@ -20,7 +20,7 @@ use crate::{
     api::server::Server,
     engine::{Configuration, Limits, Runs},
     slurm::SlurmStarter,
-    workflows::{bisect::Bisector, nightly::Nightly},
+    workflows::{bisect::Bisector, nightly::Nightly, storage::Storage},
 };
 
 /// How often the configuration's file is read.
@@ -40,6 +40,12 @@ pub struct Serve {
     /// The most bytes of artifacts to keep [default: 50GiB]
     #[arg(long, value_name = "SIZE", value_parser = parse_size)]
     artifact_cache: Option<u64>,
+    /// Delete a run's raw samples after this long, such as 30days [default: never]
+    #[arg(long, value_name = "DURATION", value_parser = humantime::parse_duration)]
+    keep_samples: Option<Duration>,
+    /// Delete all of a run but its verdicts, summary and history after this long [default: never]
+    #[arg(long, value_name = "DURATION", value_parser = humantime::parse_duration)]
+    keep_reports: Option<Duration>,
 }
 
 impl Serve {
@@ -48,6 +54,8 @@ impl Serve {
         let limits = Limits {
             lease: self.lease_timeout.unwrap_or(default.lease),
             artifact_bytes: self.artifact_cache.unwrap_or(default.artifact_bytes),
+            keep_samples: self.keep_samples,
+            keep_reports: self.keep_reports,
         };
         let sensible = Duration::from_secs(1)..=Duration::from_secs(24 * 3600);
         ensure!(sensible.contains(&limits.lease), "--lease-timeout must be between 1s and 24h");
@@ -59,6 +67,7 @@ impl Serve {
         server.spawn(SlurmStarter(runs.clone()).run(server.url.clone()));
         server.spawn(follow_configuration(runs.clone(), hangups));
         server.spawn(Bisector { runs: runs.clone() }.resume());
+        server.spawn(Storage(runs.clone()).retain());
         server.spawn(Nightly { runs }.run());
         tracing::info!(url = server.url, "listening");
         tokio::select! {

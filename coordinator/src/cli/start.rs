@@ -1,11 +1,15 @@
 //! How any command submits a run.
 
 use anyhow::{Result, bail};
+use backon::{ConstantBuilder, Retryable};
 use primfleet_model::{Origin, RunStatus, format::printable};
 use primfleet_proto::{ListMutesRequest, SubmitRequest, Wire};
-use tonic::Code;
+use tonic::{Code, Status};
 
 use super::{connect::Session, options::Global, wait, work_tree};
+
+/// A submission that finds the coordinator's disk full is repeated each second, for ten minutes.
+const UNTIL_THERE_IS_ROOM: ConstantBuilder = ConstantBuilder::new().with_max_times(600);
 
 /// Submits a run and says what it compares.
 pub async fn start(
@@ -23,7 +27,17 @@ pub async fn start(
 /// As [`start`], without the warning about uncommitted edits.
 pub async fn start_quietly(session: &Session, request: SubmitRequest) -> Result<RunStatus> {
     let suite = request.suite.clone();
-    let submitted = wait::while_fetching(session, &suite, session.runs().submit(request)).await?;
+    let submit = async || {
+        wait::while_fetching(session, &suite, session.runs().submit(request.clone())).await
+    };
+    let mut is_told = false;
+    let tell = |refusal: &Status, _| {
+        if !std::mem::replace(&mut is_told, true) {
+            eprintln!("waiting, since {}", printable(refusal.message()));
+        }
+    };
+    let is_disk_full = |refusal: &Status| refusal.code() == Code::ResourceExhausted;
+    let submitted = submit.retry(UNTIL_THERE_IS_ROOM).when(is_disk_full).notify(tell).await?;
     let status = RunStatus::from_wire(submitted.into_inner());
     let ([base, head], subject) = (status.sides(), printable(&status.head_subject));
     let against = if base.is_empty() { base } else { format!(" against {base}") };

@@ -200,7 +200,7 @@ impl Progress {
             for problem in run.problems.iter().filter(|_| run.state < RunState::Reporting) {
                 self.tell_once(printable(&problem.text()));
             }
-            phase += label;
+            phase.extend([label.as_str(), &run.report_delay]);
             phase.extend(run.archs.iter().map(|arch| format!("{}{}", arch.state, arch.detail)));
             lines.push(format!("{label}{}", progress_text(run)));
         }

@@ -73,7 +73,8 @@ impl Artifacts {
         for (used, bytes, hash) in files {
             if total > self.limit
                 && !in_use.contains(&hash)
-                && used.elapsed().is_ok_and(|age| age > GRACE)
+                // A time in the future is that of a clock that was ahead.
+                && used.elapsed().unwrap_or_else(|ahead| ahead.duration()) > GRACE
             {
                 fs::remove_file(self.folder.join(&hash))?;
                 total -= bytes;

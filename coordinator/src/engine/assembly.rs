@@ -7,16 +7,19 @@ use std::{
 
 use primfleet_analysis::{
     BrokenCase, FailureLog, FailureLogs,
-    model::{InvocationInfo, Measurement, PlannedCase, PlatformInfo, RunData, RunInfo},
+    model::{
+        InvocationInfo, Measurement, MeasurementList, PlannedCase, PlatformInfo, RunData, RunInfo,
+    },
 };
 use primfleet_model::{Gate, RunId, Side, Status, Waiver};
 use primfleet_proto::{
     Built, Invocation, ListedCase, Wire,
-    journal::{self, Fact, ShardResult, fact::Kind},
+    journal::{Fact, ShardResult, fact::Kind},
 };
 
 use super::scheduler::{
     Run,
+    planned::{self, Listed},
     results::{ShardCaseResult, case_results},
     run::{Site, granted_shard},
 };
@@ -26,8 +29,11 @@ const MOST_LOGS: usize = 2000;
 
 #[derive(Default)]
 pub struct Assembly {
-    /// By architecture and platform. Until [`Assembly::finish`], `case` is an index into the plan.
-    measurements: HashMap<(usize, usize), Vec<Measurement>>,
+    /// Until [`Assembly::finish`], `case` counts on from its platform's entry in `first_cases`.
+    measurements: MeasurementList,
+    /// By architecture and platform. Each gets its numbers when it is first measured.
+    first_cases: HashMap<(usize, usize), usize>,
+    cases: usize,
     logs: FailureLogs,
     /// A case has one log for each architecture, side and way of failing.
     logged: HashSet<(usize, Side, Status, usize)>,
@@ -64,22 +70,34 @@ impl Assembly {
                 &result.invocations[own[0].invocation].log,
             );
         }
-        let measurements = self.measurements.entry((arch, shard.platform as usize)).or_default();
-        measurements.extend(results.into_iter().map(|each| Measurement {
-            case: each.case,
-            side: each.side,
-            round: each.round as u32,
-            invocation: infos[each.invocation].clone(),
-            result: each.result.clone(),
-            discarded: each.discarded.map(str::to_owned),
-        }));
+        let first_case =
+            *self.first_cases.entry((arch, shard.platform as usize)).or_insert_with(|| {
+                self.cases += arch_run.cases.len();
+                self.cases - arch_run.cases.len()
+            });
+        let mut reasons = HashMap::<&str, Arc<str>>::new();
+        for each in results {
+            let (case, round) = (first_case + each.case, each.round as u32);
+            let (invocation, result) = (infos[each.invocation].clone(), each.result.clone());
+            self.measurements.push(Measurement {
+                discarded: each
+                    .discarded
+                    .map(|it| reasons.entry(it).or_insert_with(|| it.into()).clone()),
+                ..Measurement::new(case, each.side, round, invocation, result)
+            });
+        }
+    }
+
+    /// Those so far, in the order that the run's data will have.
+    pub fn measurements_mut(&mut self) -> &mut [Measurement] {
+        &mut self.measurements.all
     }
 
     /// `results` are those of one invocation, which printed `log`.
     fn add_log(
         &mut self,
         arch: usize,
-        plan: &[journal::PlannedCase],
+        plan: &[planned::PlannedCase],
         site: &Site,
         results: &[ShardCaseResult],
         log: &str,
@@ -111,7 +129,7 @@ impl Assembly {
         });
     }
 
-    pub fn finish(mut self, id: RunId, run: &Run) -> RunData {
+    pub fn finish(self, id: RunId, run: &Run) -> RunData {
         let spec = &run.spec;
         let info = RunInfo {
             run: id.to_string(),
@@ -135,7 +153,7 @@ impl Assembly {
             metrics: spec.metrics(),
             ..RunInfo::default()
         };
-        let measurements = Vec::with_capacity(self.measurements.values().map(Vec::len).sum());
+        let (measurements, mut numbers) = (self.measurements.all, vec![0; self.cases]);
         let mut data = RunData { info, measurements, logs: self.logs, ..RunData::default() };
         for (index, arch_run) in run.archs.iter().enumerate() {
             let [base, head] =
@@ -164,11 +182,13 @@ impl Assembly {
                 let cases = arch_run.cases.iter().zip(&platform_run.cases);
                 data.cases
                     .extend(cases.map(|(case, state)| planned(case, platform, state.same_code)));
-                let measured = self.measurements.remove(&(index, number)).unwrap_or_default();
-                let renumbered = |m: Measurement| Measurement { case: first_case + m.case, ..m };
-                data.measurements.extend(measured.into_iter().map(renumbered));
+                if let Some(&first) = self.first_cases.get(&(index, number)) {
+                    let own = numbers[first..].iter_mut().zip(first_case..data.cases.len());
+                    own.for_each(|(number, case)| *number = case);
+                }
             }
         }
+        data.measurements.iter_mut().for_each(|it| it.case = numbers[it.case]);
         data
     }
 }
@@ -207,22 +227,22 @@ fn gate(run: &Run) -> Gate {
 }
 
 /// A case goes by what head calls it.
-fn listed(case: &journal::PlannedCase) -> ListedCase {
-    case.head.clone().or_else(|| case.base.clone()).unwrap_or_default()
+fn listed(case: &planned::PlannedCase) -> ListedCase {
+    case.head.as_ref().or(case.base.as_ref()).map(Listed::whole).unwrap_or_default()
 }
 
-fn planned(case: &journal::PlannedCase, platform: usize, same_code: bool) -> PlannedCase {
+fn planned(case: &planned::PlannedCase, platform: usize, same_code: bool) -> PlannedCase {
     let listed = listed(case);
-    let other_id = case.base.as_ref().map(|base| &base.case).filter(|id| **id != listed.case);
+    let other_id = case.base.as_ref().map(|base| &*base.case).filter(|id| *id != listed.case);
     PlannedCase {
         // In tuning, base runs the default configuration of the same case.
-        renamed_from: other_id.filter(|_| listed.candidate.is_none()).cloned(),
+        renamed_from: other_id.filter(|_| listed.candidate.is_none()).map(str::to_owned),
         case: listed.case,
         platform,
         parameters: listed.parameters,
         in_base: case.base.is_some(),
         in_head: case.head.is_some(),
-        policy: case.policy(),
+        policy: case.policy,
         binary: listed.binary,
         same_code,
         kernel_set: None,

@@ -26,7 +26,7 @@ pub struct LogPart {
 
 impl BuildLogs {
     pub(super) fn of(run_folder: &Path) -> BuildLogs {
-        BuildLogs(run_folder.join("builds"))
+        BuildLogs(run_folder.join(super::data_dir::BUILD_LOGS))
     }
 
     /// Writing the same bytes twice changes nothing.

@@ -19,12 +19,23 @@ use nix::{
 #[error("another coordinator is using {}", .0.display())]
 pub struct InUse(PathBuf);
 
+pub const DATABASE: &str = "primfleet.db";
+pub const DATASET: &str = "dataset";
+pub const ACCESS: &str = "access";
+/// Within a run's folder.
+pub const BUILD_LOGS: &str = "builds";
+
 pub fn database(data: &Path) -> PathBuf {
-    data.join("primfleet.db")
+    data.join(DATABASE)
 }
 
 pub fn artifacts(data: &Path) -> PathBuf {
     data.join("artifacts")
+}
+
+/// Where artifacts are unpacked while a report is written.
+pub(super) fn unpacked(data: &Path) -> PathBuf {
+    data.join("unpacked")
 }
 
 pub fn create(data: &Path) -> Result<()> {

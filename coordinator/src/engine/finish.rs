@@ -1,85 +1,86 @@
 //! Turns an ended run's journal into parquet files and reports.
 
-use std::{sync::Arc, time::Duration};
+use std::{fs, path::Path};
 
-use anyhow::{Context, Result};
-use primfleet_analysis::{Analysis, history::Dataset, model::RunData, report};
-use primfleet_model::{Origin, RunId, RunState, RunStatus};
+use anyhow::Result;
+use primfleet_analysis::{Analysis, SampleFile, history::Dataset, model::RunData, report};
+use primfleet_model::{Origin, RunState, RunStatus};
+use primfleet_proto::journal::{SideBuilt, fact::Kind};
 
-use super::{Assembly, data_dir, kernels::KernelReader, state::State, store::Store};
-
-/// The pause after a report that could not be written, as on a full disk.
-const RETRY: Duration = Duration::from_secs(10);
-
-pub(super) async fn write_reports(state: Arc<State>) {
-    let Ok(dispatcher) = state.dispatcher() else { return };
-    loop {
-        dispatcher.ended.notified().await;
-        let ended = state.inspect(|scheduler| scheduler.ended().collect::<Vec<_>>()).await;
-        let mut failed = false;
-        for run in ended.unwrap_or_default() {
-            let outcome = finish(&state, run).await;
-            let mut errors = state.report_errors.lock().expect("no holder panics");
-            match outcome {
-                Ok(()) => drop(errors.remove(&run)),
-                Err(error) => {
-                    tracing::error!(run, "cannot write the report: {error:#}");
-                    errors.insert(run, format!("{error:#}"));
-                    failed = true;
-                }
-            }
-        }
-        while dispatcher.call(|core| core.store().trim_journals()).await.unwrap_or(false) {}
-        if failed {
-            tokio::time::sleep(RETRY).await;
-        }
-    }
-}
-
-async fn finish(state: &State, run: RunId) -> Result<()> {
-    let status = state.inspect(move |scheduler| scheduler.run_status(run)).await?;
-    let status = status.context("the run is already finished")?;
-    let (dataset, database) = (state.dataset.clone(), data_dir::database(&state.data));
-    let (artifacts, scratch) = (state.writer()?.artifacts.clone(), state.data.join("unpacked"));
-    let status = tokio::task::spawn_blocking(move || {
-        // A connection of its own, since a replay is long.
-        let store = Store::open_read_only(&database)?;
-        let (mut assembly, mut kernels) =
-            (Assembly::default(), KernelReader::new(&artifacts, scratch));
-        let ended = store.replay(run, |run, fact| {
-            assembly.visit(run, fact);
-            kernels.visit(fact);
-        })?;
-        let mut data = assembly.finish(run, &ended);
-        // Tuning has one build, and compares no kernels.
-        if !ended.spec.grid {
-            kernels.add_to(&mut data, &ended);
-        }
-        publish(&dataset, data, status)
-    });
-    let status = status.await??;
-    tracing::info!(run, exit_status = status.exit_status.map(|it| it.code()), "run finished");
-    let stored = state.dispatcher()?.call(move |core| {
-        core.scheduler.forget(run);
-        core.store().finish_run(status)
-    });
-    stored.await?;
-    state.finished.send_replace(());
-    Ok(())
-}
+use super::{Assembly, artifacts::Artifacts, data_dir, kernels::KernelReader, store::Store};
 
 /// Writes a run into the dataset, and completes its status. It blocks, and may be repeated.
-pub(super) fn publish(dataset: &Dataset, data: RunData, status: RunStatus) -> Result<RunStatus> {
+pub(super) fn finish(
+    data_dir: &Path,
+    dataset: &Dataset,
+    artifacts: &Artifacts,
+    status: RunStatus,
+) -> Result<RunStatus> {
+    release_memory();
     let folder = dataset.run_dir(&status.suite, &status.run.to_string());
+    let (data, samples) = replay(data_dir, artifacts, &status, &folder)?;
+    release_memory();
+    let analysis = Analysis::of(data);
+    release_memory();
+    analysis.write_parquet_with(&folder, samples)?;
+    release_memory();
+    let finished = write_rest(dataset, analysis, status);
+    release_memory();
+    finished
+}
+
+/// As [`finish`], for measurements that were made elsewhere.
+pub(super) fn publish(dataset: &Dataset, data: RunData, status: RunStatus) -> Result<RunStatus> {
     let mut analysis = Analysis::of(data);
-    analysis.write_parquet(&folder)?;
+    analysis.write_parquet(&dataset.run_dir(&status.suite, &status.run.to_string()))?;
     analysis.drop_samples();
-    report::write(&analysis, &folder)?;
+    write_rest(dataset, analysis, status)
+}
+
+fn replay(
+    data_dir: &Path,
+    artifacts: &Artifacts,
+    status: &RunStatus,
+    folder: &Path,
+) -> Result<(RunData, SampleFile)> {
+    // A connection of its own, since a replay is long.
+    let store = Store::open_read_only(&data_dir::database(data_dir))?;
+    let scratch = data_dir::unpacked(data_dir).join(status.run.to_string());
+    let mut kernels = KernelReader::new(artifacts, scratch);
+    fs::create_dir_all(folder)?;
+    let (mut assembly, mut samples) = (Assembly::default(), SampleFile::new(folder)?);
+    let ended = store.replay(status.run, |run, fact| {
+        // The plan has all that a report needs of a listing.
+        if let Some(Kind::Built(SideBuilt { built: Some(built), .. })) = &mut fact.kind {
+            built.cases = Vec::new();
+        }
+        kernels.visit(fact);
+        let known = assembly.measurements_mut().len();
+        assembly.visit(run, fact);
+        let new = &mut assembly.measurements_mut()[known..];
+        Ok(new.iter_mut().try_for_each(|measurement| samples.take_from(measurement))?)
+    })?;
+    let mut data = assembly.finish(status.run, &ended);
+    // Tuning has one build, and compares no kernels.
+    if !ended.spec.grid {
+        kernels.add_to(&mut data, &ended);
+    }
+    Ok((data, samples))
+}
+
+/// The summary is written last, so a folder that has it holds the whole run.
+fn write_rest(dataset: &Dataset, analysis: Analysis, status: RunStatus) -> Result<RunStatus> {
     // These time configurations and edits that no commit ships.
     if !matches!(status.origin, Origin::Tune | Origin::Try | Origin::Check) {
         dataset.add(&analysis)?;
+        release_memory();
     }
-    Ok(RunStatus {
+    report::write(&analysis, &dataset.run_dir(&status.suite, &status.run.to_string()))?;
+    Ok(completed(status, analysis))
+}
+
+pub(super) fn completed(status: RunStatus, analysis: Analysis) -> RunStatus {
+    RunStatus {
         state: RunState::Finished,
         seconds_left: None,
         exit_status: Some(analysis.exit_status()),
@@ -88,5 +89,14 @@ pub(super) fn publish(dataset: &Dataset, data: RunData, status: RunStatus) -> Re
         problems: analysis.data.info.problems,
         notes: analysis.data.info.notes,
         ..status
-    })
+    }
+}
+
+/// glibc keeps what one thread has freed for that thread, so the peaks of the steps would add up.
+fn release_memory() {
+    #[cfg(target_env = "gnu")]
+    // SAFETY: it has no preconditions, and touches only memory that is free.
+    unsafe {
+        nix::libc::malloc_trim(0);
+    }
 }

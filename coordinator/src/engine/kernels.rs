@@ -84,7 +84,7 @@ impl<'a> KernelReader<'a> {
     ) -> HashMap<String, u32> {
         let [base, head] = Side::BOTH.map(|side| arch_run.artifact(side));
         let listed = arch_run.cases.iter().filter_map(|case| case.head.as_ref());
-        let binaries = Vec::from_iter(BTreeSet::from_iter(listed.map(|case| case.binary.as_str())));
+        let binaries = Vec::from_iter(BTreeSet::from_iter(listed.map(|case| &*case.binary)));
         if base.is_empty() || head.is_empty() || binaries.is_empty() {
             return HashMap::new();
         }

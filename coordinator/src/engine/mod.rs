@@ -5,6 +5,7 @@
 
 mod artifacts;
 mod assembly;
+mod backup;
 mod build_logs;
 mod configuration;
 pub mod data_dir;
@@ -14,6 +15,8 @@ mod fleet;
 mod git;
 pub mod grid;
 mod kernels;
+mod recovery;
+mod reports;
 mod runs;
 pub mod scheduler;
 mod state;
@@ -21,13 +24,14 @@ mod store;
 mod submission;
 
 pub use assembly::Assembly;
+pub use backup::back_up;
 pub use build_logs::LogPart;
 pub use configuration::Configuration;
 pub use dispatcher::Transaction;
 pub use fleet::{Demand, Fleet};
 pub use git::{Git, Repository, SourceChange};
 pub use runs::{Runs, run_id};
-pub use state::Limits;
+pub use state::{Limits, ReportDelay};
 pub use store::{Store, StoredBisection, StoredNight, StoredWaiver};
 pub use submission::{SAME_COMMIT, Scope, absence_notes, compile_filter};
 

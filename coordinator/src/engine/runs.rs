@@ -7,14 +7,14 @@ use std::{
 };
 
 use anyhow::{Result, bail};
-use primfleet_analysis::{Analysis, history::Dataset, model::RunData};
+use primfleet_analysis::{Analysis, files, history::Dataset, model::RunData};
 use primfleet_model::{RunId, RunState, RunStatus, Side};
 use primfleet_proto::journal::Spec;
 use primfleet_suites::config::{Config, Suite};
 
 use super::{
-    Configuration, Fleet, Limits, LogPart, Repository, Scope, Store, Transaction, data_dir, finish,
-    scheduler::Scheduler, state::State, submission,
+    Configuration, Fleet, Limits, LogPart, ReportDelay, Repository, Scope, Store, Transaction,
+    data_dir, finish, reports, scheduler::Scheduler, state::State, submission,
 };
 use crate::error::RequestError;
 
@@ -26,7 +26,9 @@ impl Runs {
     /// Opens a data directory, or creates it, and resumes its runs. Someone must then drive
     /// [`Runs::write_reports`].
     pub fn open(data: &Path, config: impl Into<Configuration>, limits: Limits) -> Result<Runs> {
-        Ok(Runs(Arc::new(State::open(data, config.into(), limits)?)))
+        let state = State::open(data, config.into(), limits)?;
+        reports::note_interrupted(&state);
+        Ok(Runs(Arc::new(state)))
     }
 
     /// Starts no scheduler and takes no lock, so a coordinator may be using the directory.
@@ -40,6 +42,11 @@ impl Runs {
 
     pub fn data_dir(&self) -> &Path {
         &self.0.data
+    }
+
+    /// `None` where the directory was opened only to be read.
+    pub fn limits(&self) -> Option<Limits> {
+        self.0.writer.as_ref().map(|writer| writer.limits)
     }
 
     pub fn config(&self) -> Arc<Config> {
@@ -91,8 +98,10 @@ impl Runs {
         self.transact(|transaction| transaction.submit(spec)).await
     }
 
-    /// Ends a run with what it has. Does nothing to one that has ended.
+    /// Ends a run with what it has. Does nothing to one that has ended, unless its report cannot be
+    /// written: that is then given up.
     pub async fn cancel(&self, run: RunId) -> Result<()> {
+        reports::give_up(&self.0, run).await?;
         self.0.dispatcher()?.change(move |scheduler| scheduler.cancel(run)).await
     }
 
@@ -109,7 +118,10 @@ impl Runs {
             None if finished().await?.is_some() => None,
             None => self.0.inspect(move |scheduler| scheduler.run_status(run)).await?,
         };
-        let status = if unfinished.is_some() { unfinished } else { finished().await? };
+        let status = match unfinished {
+            Some(status) => Some(self.with_report_delay(status)),
+            None => finished().await?,
+        };
         Ok(status.ok_or_else(|| RequestError::NotFound(format!("there is no run {run}")))?)
     }
 
@@ -120,15 +132,32 @@ impl Runs {
             None => self.0.inspect(Scheduler::run_statuses).await?,
         };
         let finished = self.read(move |store| store.finished_runs(finished)).await?;
-        let unfinished = unfinished.into_values().rev();
+        let unfinished =
+            unfinished.into_values().rev().map(|status| self.with_report_delay(status));
         let unfinished = unfinished.filter(|run| finished.iter().all(|other| other.run != run.run));
         Ok([unfinished.collect(), finished].concat())
     }
 
+    fn with_report_delay(&self, status: RunStatus) -> RunStatus {
+        let delay = self.0.report_delay(status.run);
+        RunStatus { report_delay: delay.map(|it| it.to_string()).unwrap_or_default(), ..status }
+    }
+
+    /// An error if the run's report cannot be written, for a cause that will not pass by itself.
+    pub fn check_report(&self, run: RunId) -> Result<()> {
+        if let Some(ReportDelay::Failed(cause)) = self.0.report_delay(run) {
+            bail!(RequestError::NotNow(format!(
+                "the results of run {run} are kept, but its report cannot be written yet: {cause}"
+            )));
+        }
+        Ok(())
+    }
+
     /// Waits for a run to finish.
     pub async fn wait(&self, run: RunId) -> Result<RunStatus> {
-        let mut finished = self.0.finished.subscribe();
+        let mut finished = self.0.report_delays.subscribe();
         loop {
+            self.check_report(run)?;
             let status = self.status(run).await?;
             if status.state == RunState::Finished {
                 return Ok(status);
@@ -153,7 +182,7 @@ impl Runs {
         read: fn(&Path) -> Result<Analysis, primfleet_analysis::Error>,
     ) -> Result<Analysis> {
         self.wait(run).await?;
-        let folder = self.folder(run).await?;
+        let folder = self.report_folder(run).await?;
         Ok(tokio::task::spawn_blocking(move || read(&folder)).await??)
     }
 
@@ -164,6 +193,18 @@ impl Runs {
             bail!(RequestError::NotNow(format!("run {run} is still {}", status.state)));
         }
         Ok(self.0.dataset.run_dir(&status.suite, &run.to_string()))
+    }
+
+    /// As [`Runs::folder`], but an error that says why if it holds no verdicts.
+    pub async fn report_folder(&self, run: RunId) -> Result<PathBuf> {
+        let folder = self.folder(run).await?;
+        if !folder.join(files::VERDICTS).exists() {
+            let status = self.status(run).await?;
+            let problem = status.problems.last().filter(|it| it.arch.is_empty());
+            let cause = problem.map_or("its files are gone from the dataset", |it| &it.message);
+            bail!(RequestError::NotNow(format!("run {run} has no verdicts: {cause}")));
+        }
+        Ok(folder)
     }
 
     /// What a run's builds have printed, past `offsets`.
@@ -179,7 +220,7 @@ impl Runs {
         archs: &[String],
     ) -> Result<BTreeMap<(String, Side), PathBuf>> {
         self.folder(run).await?;
-        let mut files = BTreeMap::new();
+        let mut found = BTreeMap::new();
         for info in self.outcome(run).await?.data.info.platforms {
             let arch = info.platform.arch;
             for (side, hash) in Side::BOTH.into_iter().zip([info.base_artifact, info.head_artifact])
@@ -194,15 +235,15 @@ impl Runs {
                         side.name()
                     )));
                 }
-                files.insert((arch.clone(), side), path);
+                found.insert((arch.clone(), side), path);
             }
         }
-        let lacking = archs.iter().find(|&arch| files.keys().all(|(built, _)| built != arch));
-        if files.is_empty() || lacking.is_some() {
+        let lacking = archs.iter().find(|&arch| found.keys().all(|(built, _)| built != arch));
+        if found.is_empty() || lacking.is_some() {
             let which = lacking.map(|arch| format!(" for {arch}")).unwrap_or_default();
             bail!(RequestError::NotFound(format!("run {run} measured no artifact{which}")));
         }
-        Ok(files)
+        Ok(found)
     }
 
     /// Judges measurements that were made elsewhere, writes them into the dataset, and completes
@@ -214,18 +255,12 @@ impl Runs {
 
     /// Reports runs as they end. It never returns.
     pub async fn write_reports(self) {
-        finish::write_reports(self.0).await;
-    }
-
-    /// Why an ended run's report cannot be written yet.
-    pub fn report_error(&self, run: RunId) -> Option<String> {
-        self.0.report_errors.lock().expect("no holder panics").get(&run).cloned()
+        reports::write_reports(self.0).await;
     }
 
     /// Whether the scheduler answers, and no report waits to be written again.
     pub async fn is_healthy(&self) -> bool {
-        self.0.inspect(|_| ()).await.is_ok()
-            && self.0.report_errors.lock().expect("no holder panics").is_empty()
+        self.0.inspect(|_| ()).await.is_ok() && self.0.report_delays.borrow().is_empty()
     }
 
     /// Leaves all that is committed in the database's own file, for whoever copies it. It blocks.

@@ -21,6 +21,7 @@ use super::{
     data_dir,
     dispatcher::{Dispatcher, Resources},
     git::{Mirrors, Repository},
+    recovery,
     scheduler::{Scheduler, Settings},
     store::Store,
     wall_clock,
@@ -32,11 +33,19 @@ pub struct Limits {
     /// How long a lease, or an agent, lasts without a heartbeat.
     pub lease: Duration,
     pub artifact_bytes: u64,
+    /// How long a run's samples are kept, and how long its reports. `None` is for ever.
+    pub keep_samples: Option<Duration>,
+    pub keep_reports: Option<Duration>,
 }
 
 impl Default for Limits {
     fn default() -> Limits {
-        Limits { lease: Duration::from_secs(60), artifact_bytes: 50 << 30 }
+        Limits {
+            lease: Duration::from_secs(60),
+            artifact_bytes: 50 << 30,
+            keep_samples: None,
+            keep_reports: None,
+        }
     }
 }
 
@@ -54,15 +63,25 @@ pub struct State {
     reader: Arc<Mutex<Store>>,
     /// Absent where the directory was opened only to be read.
     pub writer: Option<Writer>,
-    /// Changes whenever a run finishes.
-    pub finished: watch::Sender<()>,
-    /// Why an ended run's report could not be written. It is tried again.
-    pub report_errors: Mutex<HashMap<RunId, String>>,
+    /// Its receivers are told whenever a run finishes, too.
+    pub report_delays: watch::Sender<HashMap<RunId, ReportDelay>>,
+}
+
+/// Why an ended run's report is not written yet. It is tried again.
+#[derive(Clone, Debug, PartialEq, strum::Display)]
+pub enum ReportDelay {
+    #[strum(to_string = "it waits for room on the coordinator's disk: {0}")]
+    DiskFull(String),
+    #[strum(to_string = "the coordinator stopped while writing it")]
+    Interrupted,
+    #[strum(to_string = "{0}")]
+    Failed(String),
 }
 
 pub struct Writer {
     pub dispatcher: Dispatcher,
     pub artifacts: Arc<Artifacts>,
+    pub limits: Limits,
     _lock: File,
 }
 
@@ -71,24 +90,25 @@ impl State {
         let lock = data_dir::lock(data)?;
         let config = configuration.look(|it| it.with_removed.clone());
         let store = Store::open(&data_dir::database(data))?;
+        recovery::recover(&store, &Dataset::open(&data.join(data_dir::DATASET))?)?;
+        let _ = std::fs::remove_dir_all(data_dir::unpacked(data));
         let folder = data_dir::artifacts(&std::path::absolute(data)?);
         let artifacts = Arc::new(Artifacts::open(&folder, limits.artifact_bytes)?);
         let resources = Resources { store, config, artifacts: artifacts.clone() };
         let dispatcher = Dispatcher::start(limits.settings(), resources)?;
-        State::new(data, configuration, Some(Writer { dispatcher, artifacts, _lock: lock }))
+        State::new(data, configuration, Some(Writer { dispatcher, artifacts, limits, _lock: lock }))
     }
 
     pub fn new(data: &Path, configuration: Configuration, writer: Option<Writer>) -> Result<State> {
         let data = std::path::absolute(data)?;
         Ok(State {
-            dataset: Dataset::open(&data.join("dataset"))?,
+            dataset: Dataset::open(&data.join(data_dir::DATASET))?,
             mirrors: Arc::new(Mirrors::new(data.join("mirrors"))),
             reader: Arc::new(Mutex::new(Store::open_read_only(&data_dir::database(&data))?)),
             data,
             configuration,
             writer,
-            finished: watch::Sender::new(()),
-            report_errors: Mutex::default(),
+            report_delays: watch::Sender::default(),
         })
     }
 
@@ -98,6 +118,17 @@ impl State {
 
     pub fn dispatcher(&self) -> Result<&Dispatcher> {
         Ok(&self.writer()?.dispatcher)
+    }
+
+    pub fn report_delay(&self, run: RunId) -> Option<ReportDelay> {
+        self.report_delays.borrow().get(&run).cloned()
+    }
+
+    pub fn set_report_delay(&self, run: RunId, delay: Option<ReportDelay>) {
+        self.report_delays.send_modify(|delays| match delay {
+            Some(delay) => drop(delays.insert(run, delay)),
+            None => drop(delays.remove(&run)),
+        });
     }
 
     pub fn config(&self) -> Arc<Config> {

@@ -120,7 +120,7 @@ impl Backfiller {
             {
                 continue;
             }
-            let spec = self.0.spec_of(run).await?;
+            let Ok(spec) = self.0.spec_of(run).await else { continue };
             let has_every_case = spec.cases.is_empty()
                 && !(spec.skip_same_code || spec.same_source)
                 && (spec.filter.is_empty() || spec.filter == wanted.filter);

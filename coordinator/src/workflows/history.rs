@@ -1,18 +1,16 @@
-//! The stored runs of a suite as a history, the exclusion of a run from it, and the pruning of samples.
+//! The stored runs of a suite as a history, and the exclusion of a run from it.
 
-use std::{collections::HashMap, fs, io::ErrorKind};
+use std::collections::HashMap;
 
-use anyhow::{Context, Result, bail};
-use primfleet_analysis::{
-    files,
-    history::{CommitInfo, Exclusion, History},
-};
+use anyhow::{Result, bail};
+use primfleet_analysis::history::{CommitInfo, Exclusion, History};
 use primfleet_model::{
-    Culprit, Millis, Renames, RunId, Side,
+    Culprit, Finding, Renames, RunId, Side,
     format::{check_reason, shortened},
 };
 use primfleet_suites::config::Suite;
 
+use super::nightly::Nightly;
 use crate::{
     engine::{Repository, Runs, Store, compile_filter, run_id, wall_clock},
     error::RequestError,
@@ -34,11 +32,14 @@ impl Histories {
             Err(_) if dataset.commits(&name)?.is_empty() => Vec::new(),
             Err(error) => return Err(error),
         };
-        let (culprits, branch) = (self.culprits(&name).await?, order.clone());
+        let findings = Nightly { runs: self.0.clone() }.findings(&name, None).await?;
+        let (mut culprits, branch) = (self.culprits(&name).await?, order.clone());
+        culprits.extend(toolchain_culprits(&findings));
         let read = move || {
             dataset.history_with_culprits(&name, &order, Some(&filter), &renames, &culprits)
         };
         let mut history = tokio::task::spawn_blocking(read).await??;
+        history.link_culprits(findings.iter().flat_map(|it| &it.causes).map(Culprit::id));
         describe_commits(&mut history, &suite, &repository, &branch).await?;
         Ok(history)
     }
@@ -64,6 +65,11 @@ impl Histories {
         let run = run_id(run)?;
         self.0.folder(run).await?;
         let (status, dataset) = (self.0.status(run).await?, self.0.dataset().clone());
+        if dataset.is_excluded(&status.suite, &run.to_string()) {
+            bail!(RequestError::BadInput(format!(
+                "run {run} is excluded already; to give another reason, undo that first"
+            )));
+        }
         let exclusion = Exclusion { run: run.to_string(), reason, by, unix_ms: wall_clock() };
         if !tokio::task::spawn_blocking(move || dataset.exclude(&status.suite, &exclusion))
             .await??
@@ -81,33 +87,15 @@ impl Histories {
         }
         Ok(run)
     }
+}
 
-    /// Deletes the samples of the finished runs that are old enough. Returns the size of each file.
-    pub async fn prune(&self, suite: &str, older_than: Millis, dry_run: bool) -> Result<Vec<u64>> {
-        let suite = self.0.suite_or_all(suite)?;
-        let mut runs = self.0.read(|store| store.finished_runs(u32::MAX)).await?;
-        runs.retain(|run| {
-            wall_clock().saturating_sub(run.submitted_unix_ms) >= older_than
-                && suite.as_ref().is_none_or(|suite| *suite == run.suite)
-        });
-        let dataset = self.0.dataset().clone();
-        let prune = move || {
-            let mut sizes = Vec::new();
-            for run in runs {
-                let path = dataset.run_dir(&run.suite, &run.run.to_string()).join(files::SAMPLES);
-                let metadata = match fs::metadata(&path) {
-                    Err(error) if error.kind() == ErrorKind::NotFound => continue,
-                    found => found.with_context(|| format!("cannot prune {}", path.display()))?,
-                };
-                if !dry_run {
-                    files::remove(&path)?;
-                }
-                sizes.push(metadata.len());
-            }
-            Ok(sizes)
-        };
-        tokio::task::spawn_blocking(prune).await?
-    }
+/// The changes of toolchain that were measured at one commit, each with a case that it made worse.
+fn toolchain_culprits(findings: &[Finding]) -> impl Iterator<Item = Culprit> {
+    let own =
+        findings.iter().filter(|it| it.blames_toolchain() && it.base_commit == it.head_commit);
+    own.filter_map(|it| {
+        Some(Culprit { cases: vec![it.effect.clone()], ..it.causes.first()?.clone() })
+    })
 }
 
 /// Gives the history each commit's subject and author, and the commits between two measured ones
@@ -124,6 +112,7 @@ async fn describe_commits(
         author: commit.author,
         url: suite.commit_url(&commit.hash),
         commit: commit.hash,
+        page: None,
     });
     let places: HashMap<&String, usize> = branch.iter().zip(0..).collect();
     let mut candidates = HashMap::new();

@@ -21,6 +21,9 @@ pub struct Importer(pub Runs);
 impl Importer {
     /// Carries on if the caller goes away.
     pub async fn import(self, request: ImportRequest) -> Result<ImportResponse> {
+        // A fetch may stall, so it comes before the turn.
+        check(&request.files)?;
+        self.0.suite(&request.suite)?.1.fetch().await?;
         tokio::spawn(async move {
             let _turn = ONE_AT_A_TIME.lock().await;
             self.forget_interrupted_imports().await?;
@@ -31,8 +34,6 @@ impl Importer {
 
     async fn import_alone(&self, request: ImportRequest) -> Result<ImportResponse> {
         let (suite, repository) = self.0.suite(&request.suite)?;
-        check(&request.files)?;
-        repository.fetch().await?;
         let commit = repository.resolve(&request.commit).await?;
 
         let (name, head) = (suite.name.clone(), commit.clone());

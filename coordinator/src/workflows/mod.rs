@@ -11,5 +11,6 @@ pub mod nightly;
 mod outcome;
 pub mod results;
 pub mod review;
+pub mod storage;
 pub mod tune;
 pub mod work_tree;

@@ -94,6 +94,7 @@ fn a_backfill_passes_over_the_same_source_and_goes_on_after_a_broken_build() {
     served.run(&["exclude", "99", "--reason", "hot"]).expect(2).says("no run 99");
     served.run(&["exclude", "1", "--undo"]).expect(2).says("not excluded");
     served.run(&["exclude", "1", "--reason", "a fan failed", "--by", "ann"]).expect(0);
+    served.run(&["exclude", "1", "--reason", "again"]).expect(2).says("excluded already");
     served.run(&["history"]).expect(0).says("run 1, excluded by ann").says("a fan failed");
     assert_eq!(commits(), json!([first]));
     served.run(&["exclude", "1", "--undo"]).expect(0);
@@ -104,5 +105,38 @@ fn a_backfill_passes_over_the_same_source_and_goes_on_after_a_broken_build() {
         .run(&["backfill", "--from", "main", "--to", "main", "--wait"])
         .expect(0)
         .says("1 of 1 run");
+    let no_case =
+        ["backfill", "--from", "main", "--to", "main", "--wait", "--filter", "none", "--seed", "1"];
+    served.run(&no_case).expect(2).says("matches none");
     assert_eq!(commits(), json!([first, last]));
+}
+
+#[test]
+fn a_culprit_inside_a_merge_is_named_under_either_id_of_a_renamed_case() {
+    let nightly = "[suite.demo.nightly]\nschedule = '0 0 0 1 1 * 2020'";
+    let rename = "[[suite.demo.rename]]\nfrom = 'old/'\nto = 'new/'";
+    let scratch = Scratch::new(&format!("{SCRIPTED_SUITE}{nightly}\n{rename}"));
+    let served = scratch.serve(&[]);
+    let _agents = served.agents(1);
+    let nights = |case: &str, time: f64| {
+        for _ in 0..3 {
+            scratch.commit_cases("a change", &[(case, time, "ok")]);
+            served.run(&["nightly", "--wait"]).expect(0);
+        }
+    };
+    nights("old/x", 1e3);
+    scratch.git(&["switch", "--quiet", "--create", "topic"]);
+    let culprit = scratch.commit_cases("slower", &[("old/x", 2e3, "ok")]);
+    scratch.commit("innocent", &[]);
+    scratch.git(&["switch", "--quiet", "main"]);
+    scratch.git(&["merge", "--quiet", "--no-ff", "--message", "merge", "topic"]);
+    served.run(&["nightly", "--wait"]).expect(1);
+    nights("new/x", 2e3);
+
+    let named = format!("culprit of 1 case: {culprit:.12} slower");
+    served.run(&["history"]).expect(0).says(&named).says("as inside a merge");
+    for id in ["old%2Fx", "new%2Fx"] {
+        let page = scratch.get(&format!("{}/suites/demo/history?case={id}", served.url), &[]);
+        page.expect(200).says("1 case over 7 commits").says(&format!(r#""page":"{culprit:.12}""#));
+    }
 }

@@ -195,7 +195,7 @@ fn a_night_keeps_to_its_budget() {
     let scratch = Scratch::new(&config(NEVER, "bisect_budget = 2"));
     let all = [1e3, 1e3, 1e3, 2e3, 2e3].map(|x| commit(&scratch, x, 1e3));
     let ran = scratch.run(&["nightly", "--local", "--base", &all[0]]).expect(1).says("budget");
-    ran.says(&format!("one of the 2 commits from {} to {}", all[3], all[4]));
+    ran.says(&format!("one of the 2 commits of {}..{}", all[2], all[4]));
     assert_eq!(scratch.run(&["status", "--local", "--json"]).json().as_array().unwrap().len(), 3);
 }
 

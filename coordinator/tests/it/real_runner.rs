@@ -49,8 +49,8 @@ fn an_agent_verifies_and_times_real_kernels() {
             assert!(measurements.iter().any(|each| (each.side, each.case) == (side, case)));
         }
     }
-    for result in measurements.iter().map(|measurement| &measurement.result) {
-        assert_eq!((result.status(), result.size), (Status::Ok, 16 << 10));
-        assert!(!result.samples_ns.is_empty());
+    for each in measurements.iter() {
+        assert_eq!((each.result.status, each.result.size), (Status::Ok, 16 << 10));
+        assert!(!each.samples_ns.is_empty());
     }
 }

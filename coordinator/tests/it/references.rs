@@ -155,6 +155,29 @@ fn a_toolchain_that_costs_time_is_blamed_and_stays_so_until_it_is_mended() {
 }
 
 #[test]
+fn history_blames_the_toolchain_and_no_commit_for_its_step() {
+    let scratch = nightly("");
+    let served = scratch.serve(&[]);
+    for version in ["1.0", "1.0", "1.0", "1.1", "1.1", "1.1"] {
+        night_with(&served, &scratch, version, true);
+    }
+    let ran = served.run(&["history"]).expect(0).never_says("its build");
+    ran.says("culprit of 1 case: the toolchain, from cc 1.0 to cc 1.1");
+}
+
+#[test]
+fn a_base_from_further_back_finds_only_what_no_finding_has() {
+    let scratch = nightly("");
+    let commits = [1000.0, 1000.0, 1100.0, 1210.0, 1210.0].map(|time| night(&scratch, time).0);
+    let from_first = || scratch.run(&["nightly", "--local", "--base", &commits[0]]);
+    from_first().expect(1).says("0 opened, 0 closed, 2 open");
+    scratch.run(&["accept", "1", "2", "--local", "--reason", "needed"]).expect(0);
+    from_first().expect(0).says("0 opened, 0 closed, 0 open");
+    scratch.commit_cases("slower still", &[("a/x", 1300.0, "ok"), ("a/y", 1e3, "ok")]);
+    from_first().expect(1).says("1 opened");
+}
+
+#[test]
 fn a_toolchain_that_comes_on_a_noisy_night_is_compared_again() {
     let scratch = nightly("budget = '0s'");
     let served = scratch.serve(&[]);

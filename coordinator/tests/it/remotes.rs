@@ -107,3 +107,51 @@ fn a_submodule_that_cannot_be_fetched_is_not_the_commits_fault() {
     scratch.commit("bump dep", &[]);
     submit().expect(1).says("has it been pushed?");
 }
+
+/// Serves the scratch folder's repositories by git's own protocol. While the file `stall` exists, it
+/// removes that and never answers the connection.
+fn stalling_remote(scratch: &Scratch) -> u16 {
+    use std::{net::TcpListener, os::fd::OwnedFd, process::Command};
+
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    let (port, folder) = (listener.local_addr().unwrap().port(), scratch.path(""));
+    std::thread::spawn(move || {
+        let mut held = Vec::new();
+        for connection in listener.incoming().take(20).map(|it| OwnedFd::from(it.unwrap())) {
+            if std::fs::remove_file(folder.join("stall")).is_ok() {
+                held.push(connection);
+                continue;
+            }
+            let mut daemon = Command::new("git");
+            daemon.current_dir(&folder).args([
+                "daemon",
+                "--inetd",
+                "--export-all",
+                "--base-path=.",
+            ]);
+            let _ = daemon.stdin(connection.try_clone().unwrap()).stdout(connection).status();
+        }
+    });
+    port
+}
+
+#[test]
+fn a_stalled_fetch_is_passed_once_and_holds_up_no_later_one() {
+    let scratch = Scratch::new("");
+    let url = format!("git://127.0.0.1:{}/repo", stalling_remote(&scratch));
+    scratch.write("primfleet.toml", &SCRIPTED_SUITE.replace("\"repo\"", &format!("'{url}'")));
+    scratch.commit_cases("base", &[]);
+    scratch.commit_cases("head", &[]);
+    let served = scratch.serve(&[]);
+    let submit = ["submit", "--commit", "main", "--arch", "none"];
+    served.run(&submit).expect(0);
+    scratch.write("stall", "");
+    let mut stalled = served.spawn("stalled.log", &submit);
+    crate::support::wait_until("it stalls", || !scratch.path("stall").exists());
+    for run in ["run 2", "run 3"] {
+        served.run(&submit).expect(0).says(run);
+    }
+    assert!(stalled.child.try_wait().unwrap().is_none());
+    let log = std::fs::read_to_string(&served.process.log).unwrap();
+    assert_eq!(log.matches("a fetch has stalled").count(), 1, "{log}");
+}

@@ -2,13 +2,11 @@
 
 use std::{env, fs, os::unix::fs::MetadataExt, process::Command};
 
-use primfleet_proto::{
-    AcquireRequest, BuildFailed, CompleteRequest, Device, NodeFault, RegisterRequest,
-    complete_request::Outcome, connection::Endpoint, fleet_client::FleetClient,
-};
+use primfleet_proto::{Device, RegisterRequest, connection::Endpoint, fleet_client::FleetClient};
 
 use crate::{
     morning,
+    quarantine::quarantine,
     support::{Ran, SCRIPTED_SUITE, Scratch, wait_until},
 };
 
@@ -244,63 +242,34 @@ fn the_pages_fit_a_phone_and_the_front_page_stays_live_without_losing_the_reader
 #[ignore = "needs Chromium"]
 async fn a_quarantined_device_a_left_out_architecture_and_a_long_build_log_are_drawn() {
     let scratch = Scratch::new(SCRIPTED_SUITE);
-    scratch.commit_cases("base", &[("a/x", 1e3, "ok")]);
-    scratch.commit_cases("head", &[("a/x", 1e3, "ok")]);
     let served = scratch.serve(&[]);
-    let mut fleet = FleetClient::new(Endpoint::default().channel(&served.url).unwrap());
-    let devices = ["bad", "good"].map(|id| Device {
-        id: id.into(),
-        arch: "gfx942".into(),
-        ..Default::default()
-    });
-    fleet
-        .register(RegisterRequest {
-            agent: "a".into(),
-            devices: devices.into(),
-            ..Default::default()
-        })
-        .await
-        .unwrap();
-    let mut answer = async |device: &str, outcome: Outcome| {
-        let offer =
-            fleet.acquire(AcquireRequest { agent: "a".into(), device: device.into() }).await;
-        let lease = offer.unwrap().into_inner().lease.unwrap().id;
-        fleet
-            .complete(CompleteRequest { agent: "a".into(), lease, outcome: Some(outcome) })
-            .await
-            .unwrap();
-    };
-    for _ in 0..3 {
-        served.run(&["submit", "--commit", "main"]).expect(0);
-        answer("bad", Outcome::NodeFault(NodeFault { reason: "ECC error".into() })).await;
-    }
-    let log = "a long line of a compiler's output ".repeat(10) + "\n";
-    for _ in 0..2 {
-        let log = log.repeat(150) + "the cause";
-        answer(
-            "good",
-            Outcome::BuildFailed(BuildFailed {
-                reason: "it failed".into(),
-                log,
-                ..Default::default()
-            }),
-        )
-        .await;
-    }
-    served.run(&["report", "1", "--wait"]).expect(3);
+    let _agents = quarantine(&served);
     let load = |path: &str| chromium(&scratch, &format!("{}{path}", served.url), &["--dump-dom"]);
     assert!(load("/").contains("class=\"tag quarantined\"") && load("/").contains("ECC error"));
-    assert!(load("/runs/1").contains("the cause"));
-    assert!(load("/runs/1/report.html").contains("<h1>No answer: neither base nor head builds"));
 
-    served.run(&["drain", "good"]).expect(0);
-    let other = Device { id: "other".into(), arch: "gfx90a".into(), ..Default::default() };
-    fleet
-        .register(RegisterRequest { agent: "b".into(), devices: vec![other], ..Default::default() })
-        .await
-        .unwrap();
-    served.run(&["submit", "--commit", "main"]).expect(0);
-    assert!(load("/runs/4").contains(">left out gfx942<"));
+    let long = "yes \"a long line of a compiler's output\" | head -n 1500; echo the cause; exit 1";
+    scratch.commit("does not build", &[("build.sh", long)]);
+    scratch.commit("nor does this", &[]);
+    let submit =
+        |more: &[&str]| served.run(&[&["submit", "--commit", "main", "--json"], more].concat());
+    let page = |ran: Ran| format!("/runs/{}", ran.json()["run"].as_str().unwrap());
+    let run = page(submit(&["--base", "main~1", "--wait"]).expect(3));
+    assert!(load(&run).contains("the cause"));
+    assert!(
+        load(&format!("{run}/report.html")).contains("<h1>No answer: neither base nor head builds")
+    );
+
+    let mut fleet = FleetClient::new(Endpoint::default().channel(&served.url).unwrap());
+    let devices = ["gfx942", "gfx90a"].map(|arch| Device {
+        id: arch.into(),
+        arch: arch.into(),
+        ..Default::default()
+    });
+    let request =
+        RegisterRequest { agent: "a".into(), devices: devices.into(), ..Default::default() };
+    fleet.register(request).await.unwrap();
+    served.run(&["drain", "gfx942"]).expect(0);
+    assert!(load(&page(submit(&[]).expect(0))).contains(">left out gfx942<"));
 }
 
 #[test]

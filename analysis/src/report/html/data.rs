@@ -163,14 +163,13 @@ fn rounds<'a>(row: &Row<'a>, texts: &mut Texts<'a>) -> Vec<Round> {
         round.device = texts.number(&each.invocation.device);
         round.head_first |= each.side == Side::Head && each.invocation.first;
         round.discarded = texts.number(each.discarded.as_deref().unwrap_or(""));
-        if each.result.status() != Status::Ok {
+        if each.result.status != Status::Ok {
             let message = each.result.message.as_str();
-            round.fault = texts.number(if message.is_empty() {
-                each.result.status().name()
-            } else {
-                message
-            });
+            round.fault =
+                texts.number(if message.is_empty() { each.result.status.name() } else { message });
         }
     }
-    rounds.into_values().collect()
+    let mut rounds = Vec::from_iter(rounds.into_values());
+    rounds.shrink_to_fit();
+    rounds
 }

@@ -86,10 +86,7 @@ fn facts(view: &View, platform: usize) -> Vec<(&'static str, String)> {
         ("Head built on", info.head_builder.clone()),
         ("Base artifact", short_commit(&info.base_artifact).to_owned()),
         ("Head artifact", short_commit(&info.head_artifact).to_owned()),
-        (
-            "Copy bandwidth",
-            range("GB/s", |each| each.result.copy_bytes_per_second.map(|rate| rate / 1e9)),
-        ),
+        ("Copy bandwidth", range("GB/s", |each| each.copy_bytes_per_second.map(|rate| rate / 1e9))),
         ("Temperature", range("°C", |each| each.invocation.sensors.end_celsius)),
         ("Core clock", range("MHz", |each| each.invocation.sensors.core_mhz)),
         ("Memory clock", range("MHz", |each| each.invocation.sensors.memory_mhz)),

@@ -22,12 +22,21 @@ pub fn of_group(changes: &Changes) -> Markup {
     }
 }
 
-pub fn section(kernels: &[KernelRow]) -> Markup {
+/// `run` is empty for a page that no coordinator serves.
+pub fn section(kernels: &[KernelRow], run: &str) -> Markup {
     let differing: Vec<&KernelRow> = kernels.iter().filter(|kernel| kernel.differs()).collect();
+    let back = html! { p.links { a.served hidden href={ "/runs/" (run) "#culprits" } { "Run and culprits" } } };
     html! {
-        @if !kernels.is_empty() {
+        @if kernels.is_empty() {
+            section #kernels .if-linked {
+                h2 { "No kernels were compared" }
+                p.soft { "This run found no GPU code in the suite's binaries." }
+                (back)
+            }
+        } @else {
             section #kernels {
                 h2 { (tally(kernels)) }
+                (back)
                 @for kernel in differing.iter().take(SHOWN) { (kernel_details(kernel)) }
                 @if differing.len() > SHOWN { footer { "The rest are in kernels.parquet." } }
             }

@@ -7,6 +7,8 @@ pub(super) mod kernels;
 mod night;
 mod overview;
 
+use std::io;
+
 use maud::{Markup, html};
 
 use super::{
@@ -24,7 +26,7 @@ const LISTED: usize = 20;
 /// `failures.log` has more of each.
 const LOG_CHARS: usize = 8000;
 
-pub fn render(view: &View) -> String {
+pub fn write(view: &View, to: impl io::Write) -> io::Result<()> {
     let headline = Headline::of(view);
     let compared = Architectures::compare(&view.rows, view.platforms.len());
     let measured = !compared.summaries.is_empty();
@@ -52,7 +54,7 @@ pub fn render(view: &View) -> String {
         @if !view.rows.is_empty() {
             (listings(view))
             (geomeans(view))
-            (kernels::section(&view.analysis.data.kernels))
+            (kernels::section(&view.analysis.data.kernels, &view.info.run))
             (cases(view))
         }
         @if measured { (architectures(view, &compared)) }
@@ -60,7 +62,8 @@ pub fn render(view: &View) -> String {
         (logs(view))
         (environment::render(view))
     };
-    page::document(
+    page::write(
+        to,
         &headline.title,
         body,
         &data::Data::of(view, &compared),

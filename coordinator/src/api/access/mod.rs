@@ -23,7 +23,7 @@ pub struct Folder(PathBuf);
 
 impl Folder {
     pub fn of(data: &Path) -> Folder {
-        Folder(data.join("access"))
+        Folder(data.join(crate::engine::data_dir::ACCESS))
     }
 
     pub fn if_set_up(data: &Path) -> Result<Option<Folder>> {

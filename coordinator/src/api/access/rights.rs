@@ -56,6 +56,7 @@ const METHODS: &[(&str, Need)] = &[
     ("/primfleet.v1.Histories/Backfill", SUBMITTER),
     ("/primfleet.v1.Histories/ExcludeRun", SUBMITTER),
     ("/primfleet.v1.Histories/FetchHistory", READER),
+    ("/primfleet.v1.Histories/GetDisk", READER),
     ("/primfleet.v1.Histories/PruneSamples", SUBMITTER),
     ("/primfleet.v1.Mutes/AddMute", SUBMITTER),
     ("/primfleet.v1.Mutes/ListMutes", READER),

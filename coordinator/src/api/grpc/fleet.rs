@@ -95,14 +95,13 @@ impl fleet_server::Fleet for FleetService {
         if submodule.len() > SUBMODULE_DEPTH {
             return Err(Status::invalid_argument("it is nested too deeply"));
         }
-        let git = self.0.pack_source(lease, &submodule).await.map_err(|error| {
-            match to_status(error) {
+        let git =
+            self.0.pack_source(lease, &submodule).await.map_err(|error| match to_agent(error) {
                 status if status.code() == Code::FailedPrecondition && !submodule.is_empty() => {
                     Status::aborted(status.message())
                 }
                 status => status,
-            }
-        })?;
+            })?;
         stream(|sink| send_source(git, sink))
     }
 
@@ -120,9 +119,9 @@ impl fleet_server::Fleet for FleetService {
         let hash = next.as_ref().map(|first| first.artifact.clone()).unwrap_or_default();
         let artifacts = self.0.artifacts().map_err(to_status)?;
         let path = artifacts.path(&hash).map_err(to_status)?;
-        let mut upload = artifacts.begin_upload().map_err(to_status)?;
+        let mut upload = artifacts.begin_upload().map_err(to_agent)?;
         while let Some(chunk) = next {
-            block_in_place(|| upload.write(&chunk.data)).map_err(to_status)?;
+            block_in_place(|| upload.write(&chunk.data)).map_err(to_agent)?;
             if upload.bytes > ARTIFACT_BYTES {
                 return Err(Status::resource_exhausted(format!(
                     "an artifact may have {} GiB",
@@ -137,8 +136,11 @@ impl fleet_server::Fleet for FleetService {
                 upload.hash()
             )));
         }
-        block_in_place(|| upload.keep(&path)).map_err(to_status)?;
-        answer(self.0.evict_artifacts().await.map(|()| UploadArtifactResponse {}))
+        block_in_place(|| upload.keep(&path)).map_err(to_agent)?;
+        if let Err(error) = self.0.evict_artifacts().await {
+            tracing::error!("cannot trim the cache of artifacts: {error:#}");
+        }
+        answer(Ok(UploadArtifactResponse {}))
     }
 
     type FetchArtifactStream = Streamed<Chunk>;
@@ -148,6 +150,14 @@ impl fleet_server::Fleet for FleetService {
         request: Request<FetchArtifactRequest>,
     ) -> Answer<Streamed<Chunk>> {
         stream(|sink| send_artifact(self.0.clone(), request.into_inner().artifact, sink))
+    }
+}
+
+/// An agent of any release waits for a coordinator that is unavailable, so a full disk is called that.
+fn to_agent(error: anyhow::Error) -> Status {
+    match to_status(error) {
+        status if status.code() == Code::ResourceExhausted => Status::unavailable(status.message()),
+        status => status,
     }
 }
 

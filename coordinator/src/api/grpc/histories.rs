@@ -1,20 +1,21 @@
-//! The service behind `coordinator history`, `backfill`, `exclude` and `prune`.
+//! The service behind `coordinator history`, `backfill`, `exclude`, `disk` and `prune`.
 
 use std::fs;
 
 use anyhow::Result;
 use primfleet_proto::{
-    BackfillRequest, ExcludeRequest, Excluded, FileChunk, HistoryRequest, PruneRequest, Pruned,
-    StartedBackfill, histories_server,
+    BackfillRequest, Disk, DiskRequest, ExcludeRequest, Excluded, FileChunk, HistoryRequest,
+    PruneRequest, Pruned, StartedBackfill, histories_server,
 };
 use tonic::Request;
 
-use super::{Answer, Sink, Streamed, answer, scope, stream};
+use super::{Answer, Sink, Streamed, answer, answer_with, scope, stream};
 use crate::{
     api::access::Caller,
     workflows::{
         backfill::{Backfill, Backfiller},
         history::Histories,
+        storage::{RunPart, Storage},
     },
 };
 
@@ -46,9 +47,14 @@ impl histories_server::Histories for Histories {
         answer(done.map(|run| Excluded { run }))
     }
 
+    async fn get_disk(&self, _: Request<DiskRequest>) -> Answer<Disk> {
+        answer_with(Storage(self.0.clone()).disk().await)
+    }
+
     async fn prune_samples(&self, request: Request<PruneRequest>) -> Answer<Pruned> {
-        let PruneRequest { suite, older_than_ms, dry_run } = request.into_inner();
-        let sizes = self.prune(&suite, older_than_ms, dry_run).await;
+        let PruneRequest { suite, older_than_ms, dry_run, reports } = request.into_inner();
+        let up_to = if reports { RunPart::Reports } else { RunPart::Samples };
+        let sizes = Storage(self.0.clone()).prune(&suite, older_than_ms, up_to, dry_run).await;
         answer(sizes.map(|sizes| Pruned { runs: sizes.len() as u64, bytes: sizes.iter().sum() }))
     }
 }

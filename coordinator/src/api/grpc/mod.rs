@@ -10,7 +10,7 @@ mod sources;
 mod standard;
 mod tuning;
 
-use std::{future::Future, io, pin::Pin};
+use std::{future::Future, pin::Pin};
 
 use anyhow::Result;
 use futures::Stream;
@@ -38,7 +38,7 @@ use tonic::{Response, Status, service::Routes};
 use self::{fleet::FleetService, runs::RunsService, sources::SourcesService};
 use crate::{
     engine::{Runs, Scope},
-    error::RequestError,
+    error::{RequestError, is_disk_full},
     workflows::{bisect::Bisector, gate::Mutes, history::Histories, nightly::Nightly, tune::Tuner},
 };
 
@@ -80,15 +80,13 @@ fn answer_with<T>(outcome: Result<impl Wire<T>>) -> Answer<T> {
 
 fn to_status(error: anyhow::Error) -> Status {
     let message = format!("{error:#}");
-    let disk_is_full =
-        error.downcast_ref::<io::Error>().is_some_and(|io| io.kind() == io::ErrorKind::StorageFull);
     match error.downcast_ref() {
         Some(RequestError::BadInput(_)) => Status::invalid_argument(message),
         Some(RequestError::NotFound(_)) => Status::not_found(message),
-        Some(RequestError::NotNow(_)) => Status::failed_precondition(message),
-        None if disk_is_full => {
+        _ if is_disk_full(&error) => {
             Status::resource_exhausted(format!("the coordinator's disk is full: {message}"))
         }
+        Some(RequestError::NotNow(_)) => Status::failed_precondition(message),
         None => {
             tracing::error!("{message}");
             Status::internal(message)

@@ -1,6 +1,6 @@
 //! The service that people and their programs call.
 
-use anyhow::{Result, bail};
+use anyhow::Result;
 use primfleet_analysis::files::RUN_FILES;
 use primfleet_model::{FailOn, Measure, Origin, Waiver, checked_archs};
 use primfleet_proto::{
@@ -56,13 +56,10 @@ impl runs_server::Runs for RunsService {
     async fn get_run(&self, request: Request<RunRequest>) -> Answer<RunStatus> {
         let status = async {
             let run = run_id(&request.get_ref().run)?;
-            if let Some(cause) = self.0.report_error(run) {
-                bail!(RequestError::NotNow(format!(
-                    "the results of run {run} are kept, but its report cannot be written yet: {cause}"
-                )));
-            }
+            self.0.check_report(run)?;
             if request.get_ref().attend {
-                self.0.attend(run).await?;
+                // It fails only with a transaction, as on a full disk, and that renews every run's term.
+                let _ = self.0.attend(run).await;
             }
             self.0.status(run).await
         };
@@ -148,7 +145,7 @@ fn submission(request: Request<SubmitRequest>) -> Result<Submission> {
 }
 
 async fn send_report(runs: Runs, request: RunRequest, sink: Sink<FileChunk>) -> Result<()> {
-    let folder = runs.folder(run_id(&request.run)?).await?;
+    let folder = runs.report_folder(run_id(&request.run)?).await?;
     let is_wanted =
         |name: &&str| request.files.is_empty() || request.files.iter().any(|it| it == name);
     let names: Vec<&str> = RUN_FILES.into_iter().filter(is_wanted).collect();

@@ -1,6 +1,7 @@
 //! The read-only web page, the runs' files and the metrics.
 
 mod culprit;
+mod disk;
 mod morning;
 mod overview;
 mod parts;
@@ -60,6 +61,7 @@ pub fn pages(runs: Runs, counters: Counters) -> Router {
         .route("/suites/{suite}/history", get(suite::history))
         .route("/suites/{suite}/culprits/{culprit}", get(culprit::page))
         .route("/suites/{suite}/review", get(suite::review))
+        .route("/disk", get(disk::page))
         .route("/nights/{night}", get(morning::night_page))
         .route(
             "/live.js",
@@ -80,7 +82,8 @@ async fn add_headers(mut response: Response) -> Response {
 }
 
 async fn file(State(runs): Shared, Path((run, name)): Path<(String, String)>) -> Page {
-    let absent = || RequestError::NotFound("the run has no such file".into());
+    let absent =
+        || RequestError::NotFound("the run has no such file, or it has been pruned".into());
     let name = RUN_FILES.into_iter().find(|known| *known == name).ok_or_else(absent)?;
     let folder = runs.folder(run_id(&run)?).await?;
     let file = match tokio::fs::File::open(folder.join(name)).await {

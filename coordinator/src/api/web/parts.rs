@@ -28,6 +28,7 @@ pub fn document(title: &str, live: bool, body: Markup) -> String {
                         a href="/#queue" { "Queue" }
                         a href="/#runs" { "Runs" }
                         a href="/#agents" { "Agents" }
+                        a href="/disk" { "Disk" }
                         a href="/metrics" { "Metrics" }
                     }
                     p.note #stale hidden { "The coordinator does not answer, so this page may be out of date." }

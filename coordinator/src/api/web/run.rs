@@ -21,16 +21,16 @@ const FEW_LOGS: usize = 3;
 
 pub async fn page(State(runs): Shared, Path(run): Path<String>) -> Page {
     let id = run_id(&run)?;
-    let run = runs.status(id).await?;
+    let mut run = runs.status(id).await?;
     let live = run.exit_status.is_none();
     let (files, failures) = if live {
         Default::default()
     } else {
         let folder = runs.folder(id).await?;
         let files = RUN_FILES.into_iter().filter(|name| folder.join(name).exists()).collect();
-        (files, tokio::task::spawn_blocking(move || FailureLogs::read(&folder)).await??)
+        let logs = tokio::task::spawn_blocking(move || FailureLogs::read(&folder)).await?;
+        (files, logs.map_err(|error| run.notes.push(error.to_string())).unwrap_or_default())
     };
-    let unwritten = runs.report_error(id);
     // A suite that is no longer configured still has its runs.
     let mut findings =
         Nightly { runs: runs.clone() }.findings(&run.suite, None).await.unwrap_or_default();
@@ -39,8 +39,8 @@ pub async fn page(State(runs): Shared, Path(run): Path<String>) -> Page {
     });
     let body = html! {
         (heading(&run, files))
-        @if let Some(cause) = unwritten {
-            section.unknown { h2 { "The report cannot be written yet" } p { (cause) } }
+        @if !run.report_delay.is_empty() {
+            section.unknown { h2 { "The report cannot be written yet" } p { (run.report_delay) } }
         }
         @if !findings.is_empty() { section #culprits { h2 { "Culprits" } (culprit::lines(&findings)) } }
         @if live {

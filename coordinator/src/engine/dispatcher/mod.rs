@@ -5,10 +5,10 @@
 //! never holds what the disk does not.
 
 use std::{
-    collections::{BTreeMap, HashMap, VecDeque},
+    collections::{BTreeMap, BTreeSet, HashMap, VecDeque},
     ops::Deref,
     sync::{Arc, mpsc},
-    time::{Duration, Instant, SystemTime},
+    time::{Duration, Instant},
 };
 
 use anyhow::{Context, Result, anyhow};
@@ -16,12 +16,13 @@ use backon::{BlockingRetryable, ConstantBuilder};
 use primfleet_model::{Millis, RunId, RunStatus};
 use primfleet_proto::{Built, HandedBack, Lease, complete_request::Outcome, journal::Spec};
 use primfleet_suites::config::{Config, Suite};
-use tokio::sync::{Notify, oneshot, watch};
+use tokio::sync::{oneshot, watch};
 
 use super::{
     artifacts::Artifacts,
     scheduler::{Environment, Scheduler, Settings},
     store::Store,
+    wall_clock,
 };
 
 const TICK: Duration = Duration::from_millis(250);
@@ -70,7 +71,7 @@ impl Transaction<'_> {
     /// Stores and queues a run. It starts now, and keeps the time that the spec allows it.
     pub fn submit(&mut self, mut spec: Spec) -> Result<RunId> {
         let allowed = spec.deadline_unix_ms - spec.submitted_unix_ms;
-        spec.submitted_unix_ms = self.scheduler.now();
+        spec.submitted_unix_ms = wall_clock();
         spec.deadline_unix_ms = spec.submitted_unix_ms.saturating_add(allowed);
         let id = self.store.insert_run(&spec)?;
         tracing::info!(run = id, commit = spec.head_commit, archs = ?spec.archs, "run submitted");
@@ -172,8 +173,8 @@ enum Queue {
 #[derive(Clone)]
 pub struct Dispatcher {
     requests: mpsc::Sender<(Queue, Request)>,
-    /// Signalled while some run has ended and awaits its report.
-    pub ended: Arc<Notify>,
+    /// The runs that have ended and await their reports.
+    pub ended: watch::Receiver<BTreeSet<RunId>>,
     /// Lets `status` answer while the thread is busy. It shows every answered [`Dispatcher::call`],
     /// and bulk work within a tick.
     pub unfinished: watch::Receiver<Unfinished>,
@@ -187,7 +188,7 @@ impl Dispatcher {
         let core =
             Core { scheduler, resources, waiting: HashMap::new(), newly_waiting: Vec::new() };
         let (requests, inbox) = mpsc::channel();
-        let ended = Arc::new(Notify::new());
+        let (told_ended, ended) = watch::channel(core.scheduler.ended().collect());
         let (shown, unfinished) = watch::channel(core.scheduler.run_statuses());
         let mut worker = Worker {
             core,
@@ -195,7 +196,7 @@ impl Dispatcher {
             clock,
             inbox,
             queues: Default::default(),
-            ended: ended.clone(),
+            ended: told_ended,
             shown,
             last_tick: Instant::now(),
         };
@@ -262,7 +263,7 @@ struct Worker {
     inbox: mpsc::Receiver<(Queue, Request)>,
     /// By [`Queue`].
     queues: [VecDeque<Request>; 2],
-    ended: Arc<Notify>,
+    ended: watch::Sender<BTreeSet<RunId>>,
     shown: watch::Sender<Unfinished>,
     last_tick: Instant,
 }
@@ -288,8 +289,9 @@ impl Worker {
             } else {
                 offers.into_iter().for_each(|offer| self.core.deliver(offer));
             }
-            if self.core.scheduler.ended().next().is_some() {
-                self.ended.notify_one();
+            let ended = BTreeSet::from_iter(self.core.scheduler.ended());
+            if *self.ended.borrow() != ended {
+                self.ended.send_replace(ended);
             }
         }
     }
@@ -331,6 +333,8 @@ impl Worker {
     fn recover(&mut self) {
         let store = self.core.store();
         store.roll_back();
+        // The stored times are the system's, whose clock may have been set since the start.
+        self.clock = Clock::new();
         let reload = || store.scheduler(self.settings, self.clock.now());
         let reloaded = (reload.retry(ConstantBuilder::new().without_max_times()))
             .notify(|error, _| {
@@ -349,10 +353,7 @@ struct Clock {
 
 impl Clock {
     fn new() -> Clock {
-        Clock {
-            epoch: SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default(),
-            started: Instant::now(),
-        }
+        Clock { epoch: Duration::from_millis(wall_clock()), started: Instant::now() }
     }
 
     fn now(&self) -> Millis {

@@ -3,20 +3,19 @@
 use std::{
     collections::HashMap,
     path::{Path, PathBuf},
-    pin::pin,
     sync::{Arc, Mutex},
     time::{Duration, Instant},
 };
 
 use anyhow::Result;
-use tokio::{fs, time::timeout};
+use tokio::{fs, sync::OwnedMutexGuard, time::timeout};
 
 use super::Git;
 
 /// Where a mirror keeps the remote's `HEAD`: apart from the branches, which each fetch prunes.
 const REMOTE_HEAD: &str = "refs/primfleet/HEAD";
 /// A fetch that has printed nothing for this long no longer holds up the next.
-const STALLED: Duration = Duration::from_secs(20);
+const STALLED: Duration = Duration::from_secs(10);
 const LOG_INTERVAL: Duration = Duration::from_secs(10);
 const SHA256_DIGITS: usize = 64;
 
@@ -26,10 +25,13 @@ pub struct Mirrors {
     fetches: Mutex<HashMap<String, Arc<Fetches>>>,
 }
 
-/// The fetches into one mirror, which take turns.
+/// The fetches into one mirror, which take turns. If one stalls, the others move to a new queue.
+type Fetches = Mutex<Arc<Queue>>;
+
 #[derive(Default)]
-struct Fetches {
-    turn: tokio::sync::Mutex<()>,
+struct Queue {
+    turn: Arc<tokio::sync::Mutex<()>>,
+    /// Of the fetch that has the turn, or last had it.
     progress: Mutex<Option<Progress>>,
 }
 
@@ -89,8 +91,9 @@ impl Mirror {
 
     /// The last line of the fetch that is under way, if one is.
     pub fn progress(&self) -> Option<String> {
-        let is_fetching = self.fetches.turn.try_lock().is_err();
-        let progress = self.fetches.progress.lock().expect("no holder panics");
+        let queue = self.queue();
+        let is_fetching = queue.turn.try_lock().is_err();
+        let progress = queue.progress.lock().expect("no holder panics");
         progress.as_ref().filter(|_| is_fetching).map(|it| it.line.clone())
     }
 
@@ -145,26 +148,43 @@ impl Mirror {
         ])
     }
 
-    async fn in_turn(&self, fetch: Git) -> Result<()> {
-        let mut waiting = pin!(self.fetches.turn.lock());
-        let _turn = loop {
-            if let Ok(turn) = timeout(Duration::from_secs(1), &mut waiting).await {
-                break Some(turn);
-            }
-            let progress = self.fetches.progress.lock().expect("no holder panics");
-            if progress.as_ref().is_some_and(|it| it.printed.elapsed() > STALLED) {
-                break None;
-            }
-        };
-        let (line, now) = ("connecting".to_owned(), Instant::now());
-        *self.fetches.progress.lock().expect("no holder panics") =
-            Some(Progress { line, printed: now, logged: now });
-        self.prepare().await?;
-        fetch.with_progress(|line| self.note_progress(line)).await
+    fn queue(&self) -> Arc<Queue> {
+        self.fetches.lock().expect("no holder panics").clone()
     }
 
-    fn note_progress(&self, line: &str) {
-        let mut progress = self.fetches.progress.lock().expect("no holder panics");
+    async fn in_turn(&self, fetch: Git) -> Result<()> {
+        let (queue, _turn) = self.wait_for_turn().await;
+        let (line, now) = ("connecting".to_owned(), Instant::now());
+        *queue.progress.lock().expect("no holder panics") =
+            Some(Progress { line, printed: now, logged: now });
+        self.prepare().await?;
+        fetch.with_progress(|line| self.note_progress(&queue, line)).await
+    }
+
+    async fn wait_for_turn(&self) -> (Arc<Queue>, OwnedMutexGuard<()>) {
+        loop {
+            let queue = self.queue();
+            let turn = timeout(Duration::from_secs(1), queue.turn.clone().lock_owned()).await;
+            let mut current = self.fetches.lock().expect("no holder panics");
+            if !Arc::ptr_eq(&current, &queue) {
+                continue;
+            }
+            if let Ok(turn) = turn {
+                return (queue, turn);
+            }
+            let progress = queue.progress.lock().expect("no holder panics");
+            if progress.as_ref().is_some_and(|it| it.printed.elapsed() > STALLED) {
+                tracing::warn!(
+                    mirror = self.name,
+                    "a fetch has stalled, and others go ahead of it"
+                );
+                *current = Arc::default();
+            }
+        }
+    }
+
+    fn note_progress(&self, queue: &Queue, line: &str) {
+        let mut progress = queue.progress.lock().expect("no holder panics");
         let Some(progress) = progress.as_mut() else { return };
         (progress.line, progress.printed) = (line.to_owned(), Instant::now());
         if progress.logged.elapsed() > LOG_INTERVAL {

@@ -1,5 +1,6 @@
 //! Finds work for an idle device.
 
+use primfleet_model::Millis;
 use primfleet_proto::{
     Build, Lease, List, Shard, Side,
     journal::{Grant, ShardGrant, fact::Kind, grant::Work},
@@ -10,10 +11,14 @@ use rand::Rng;
 use super::{
     ArchRunId, Environment, Scheduler, UnknownAgent,
     describe::Stage,
+    planned::Listed,
     platform_run::PlatformRun,
     run::{ArchRun, Site},
     shard::{self, Peer},
 };
+
+/// A node's devices wait to build for work that is up to this old. Older work may be stuck.
+const LONGEST_EMPTYING_MS: Millis = 5 * 60_000;
 
 impl Scheduler {
     /// The device has just asked for work: it is alive, and runs none of its leases.
@@ -35,41 +40,40 @@ impl Scheduler {
     ) -> Option<Lease> {
         let info = &self.fleet.agent(agent).filter(|agent| agent.online)?.info;
         let device = info.devices.iter().find(|offered| offered.id == device)?;
-        let mut queue: Vec<ArchRunId> = self
-            .open_archs()
-            .filter(|(_, arch_run)| arch_run.arch == device.arch)
-            .filter(|(_, arch_run)| info.knows_variants || !arch_run.needs_variants)
-            .map(|(at, _)| at)
-            .collect();
-        queue.sort_by_key(|at| self.runs[&at.0].spec.background);
-        let awaited = queue.first().is_some_and(|at| !self.runs[&at.0].spec.background);
-        queue.retain(|&at| self.arch_run(at).has_work());
-        if queue.is_empty() || !self.fleet.in_service(&device.id) {
-            return None;
-        }
-        let toolchain = info.toolchain.clone();
         let site = Site {
             agent: agent.to_owned(),
             hostname: info.hostname.clone(),
             device: device.clone(),
         };
-        if self.leases.blocks(&site) {
+        if !self.fleet.in_service(&device.id) {
+            return self.next_probe(&site);
+        }
+        let mut queue: Vec<ArchRunId> = self
+            .open_archs()
+            .filter(|(_, arch_run)| arch_run.arch == device.arch && arch_run.has_work())
+            .filter(|(_, arch_run)| info.knows_variants || !arch_run.needs_variants)
+            .map(|(at, _)| at)
+            .collect();
+        queue.sort_by_key(|at| self.runs[&at.0].spec.background);
+        if queue.is_empty() || self.leases.blocks(&site) {
             return None;
         }
+        let toolchain = info.toolchain.clone();
 
         for at in queue {
             if self.sits_out(self.arch_run(at), &site) {
                 continue;
             }
             // A long build would take the node from the run that someone waits for.
-            let may_build =
-                site.device.builds_only || !(awaited && self.runs[&at.0].spec.background);
-            if let Some(side) =
-                self.next_build(at, &site, &toolchain, environment).filter(|_| may_build)
+            if let Some(side) = self.next_build(at, &site, &toolchain, environment)
+                && !(self.runs[&at.0].spec.background && self.is_awaited(&site))
             {
-                // The node's other devices come here too as they finish, so it empties.
-                let node_is_idle = self.leases.running_beside(&site).next().is_none();
-                return node_is_idle.then(|| self.grant(at, &site, Work::Build(side.into())));
+                match self.leases.running_beside(&site).map(|held| held.started).min() {
+                    None => return Some(self.grant(at, &site, Work::Build(side.into()))),
+                    // The node's other devices come here too as they finish, so it empties.
+                    Some(started) if self.now < started + LONGEST_EMPTYING_MS => return None,
+                    Some(_) => {}
+                }
             }
             self.plan(at, environment);
             if site.device.builds_only {
@@ -88,28 +92,18 @@ impl Scheduler {
         None
     }
 
-    /// After a node fault, the others get their turn first, unless none of them takes it.
-    fn sits_out(&self, arch_run: &ArchRun, site: &Site) -> bool {
-        let faults = &arch_run.faults;
-        faults.devices.contains(&site.device.id)
-            && (!arch_run.grants.is_empty() || self.now < faults.last + self.settings.lease_ms)
-            && !self.all_have_faulted(arch_run, site)
-    }
-
-    /// Whether every device that could do the work of `site` has had a fault since the last progress.
-    pub(super) fn all_have_faulted(&self, arch_run: &ArchRun, site: &Site) -> bool {
-        let platform_run = arch_run
-            .platforms
-            .iter()
-            .find(|platform_run| platform_run.has(&site.device))
-            .filter(|_| arch_run.is_built());
-        let is_building = arch_run.unbuilt().next().is_some();
-        let mut able = self.workers(arch_run).filter(|(agent, device)| match platform_run {
-            Some(platform_run) => platform_run.has(device),
-            None if is_building => arch_run.toolchain.as_ref() == Some(&agent.info.toolchain),
-            None => !device.builds_only,
-        });
-        able.all(|(_, device)| arch_run.faults.devices.contains(&device.id))
+    /// Whether a run that someone waits for may soon have work for this device. One that is stuck
+    /// has none.
+    fn is_awaited(&self, site: &Site) -> bool {
+        self.open_archs().any(|(at, arch_run)| {
+            let mut platforms = arch_run.platforms.iter();
+            !self.runs[&at.0].spec.background
+                && arch_run.arch == site.device.arch
+                && self.devices_for(arch_run).any(|(_, device)| device.id == site.device.id)
+                && (platforms.len() == 0
+                    || platforms.any(|it| it.has(&site.device) && !it.is_finished()))
+                && self.why_waiting(arch_run).is_none()
+        })
     }
 
     fn next_shard(&mut self, at: ArchRunId, site: &Site) -> Option<ShardGrant> {
@@ -146,15 +140,28 @@ impl Scheduler {
     }
 
     fn grant(&mut self, at: ArchRunId, site: &Site, work: Work) -> Lease {
-        // Random, so that an outcome spooled for another database can never pass for this one's.
-        let id = self.rng.random_range(1..1 << 53);
+        let lease = Lease { id: self.new_lease_id(), ..self.lease_of(at, &work) };
+        let grant = Grant { lease: lease.id, place: site.to_place(), work: Some(work) };
+        let (build, term) = (self.runs[&at.0].granted_build(at.1, &grant), self.settings.lease_ms);
+        self.leases.insert(lease.id, Some(at), site.clone(), build, self.now, term);
+        self.decide(at, Kind::Leased(grant));
+        lease
+    }
+
+    /// Random, so that an outcome spooled for another database can never pass for this one's.
+    pub(super) fn new_lease_id(&mut self) -> u64 {
+        self.rng.random_range(1..1 << 53)
+    }
+
+    /// What an agent is told of some work. It has no id yet.
+    pub(super) fn lease_of(&self, at: ArchRunId, work: &Work) -> Lease {
         let (run, arch_run) = (&self.runs[&at.0], self.arch_run(at));
-        let own_side = match work {
+        let own_side = match *work {
             Work::Build(side) | Work::List(side) => Side::try_from(side).ok(),
             Work::Describe(_) | Work::Shard(_) => None,
         };
         let side = own_side.unwrap_or(Side::Head);
-        let described = match &work {
+        let described = match work {
             Work::Build(_) => {
                 let commit = run.commit(at.1, side).to_owned();
                 lease::Work::Build(Build { commit, grid: run.spec.grid, clean: run.spec.rebuild })
@@ -168,7 +175,8 @@ impl Scheduler {
             }
             Work::Shard(shard) => {
                 let cases = || shard.cases.iter().map(|&case| &arch_run.cases[case as usize]);
-                let mut base_cases: Vec<_> = cases().filter_map(|case| case.base.clone()).collect();
+                let mut base_cases: Vec<_> =
+                    cases().filter_map(|case| case.base.as_ref().map(Listed::whole)).collect();
                 // In tuning, several cases are compared with one default case.
                 let mut seen = std::collections::HashSet::new();
                 base_cases.retain(|case| seen.insert(case.case.clone()));
@@ -177,7 +185,9 @@ impl Scheduler {
                     head_artifact: arch_run.artifact(Side::Head).to_owned(),
                     head_first: shard.head_first,
                     base_cases,
-                    head_cases: cases().filter_map(|case| case.head.clone()).collect(),
+                    head_cases: cases()
+                        .filter_map(|case| case.head.as_ref().map(Listed::whole))
+                        .collect(),
                     size: run.spec.size,
                     seed: run.spec.seed,
                     time_limit_ms: shard::time_limit_ms(
@@ -187,17 +197,12 @@ impl Scheduler {
                 })
             }
         };
-        let lease = Lease {
-            id,
+        Lease {
+            id: 0,
             recipe: run.spec.recipe_of(side).cloned(),
             base_recipe: run.spec.base_recipe.clone().filter(|_| own_side.is_none()),
             work: Some(described),
-        };
-        let grant = Grant { lease: id, place: site.to_place(), work: Some(work) };
-        let build = run.granted_build(at.1, &grant);
-        self.leases.insert(at, &grant, build, self.now, self.settings.lease_ms);
-        self.decide(at, Kind::Leased(grant));
-        lease
+        }
     }
 }
 

@@ -17,6 +17,7 @@ impl Scheduler {
             self.release(lease);
         }
         self.fleet.expire(self.now, self.settings.lease_ms);
+        self.review_quarantines();
         let unattended = self.runs.iter().filter(|(_, run)| {
             run.spec.cancel_if_unattended && run.attended + self.settings.lease_ms < self.now
         });
@@ -49,8 +50,7 @@ impl Scheduler {
     }
 
     fn is_out_of_time_or_devices(&self, at: ArchRunId) -> bool {
-        self.now >= self.runs[&at.0].spec.deadline_unix_ms
-            || self.why_waiting(self.arch_run(at)).is_some()
+        self.now >= self.runs[&at.0].deadline() || self.why_waiting(self.arch_run(at)).is_some()
     }
 
     fn end_optional_rounds(&mut self, at: ArchRunId) {
@@ -62,16 +62,20 @@ impl Scheduler {
     }
 
     fn reason_to_give_up(&self, at: ArchRunId, environment: &impl Environment) -> Option<String> {
-        let (spec, arch_run) = (&self.runs[&at.0].spec, self.arch_run(at));
-        if self.now >= spec.deadline_unix_ms {
+        let (run, arch_run) = (&self.runs[&at.0], self.arch_run(at));
+        if self.now >= run.deadline() {
             let cause = self.why_waiting(arch_run).map(|cause| format!(": {cause}"));
             return Some(format!("the run reached its deadline{}", cause.unwrap_or_default()));
         }
         let is_unknown = !self.fleet.devices().any(|(_, device)| device.arch == arch_run.arch);
         // A run that names no architecture would have left this one out. One that needs it says so.
         let is_missing = arch_run.toolchain.is_none()
-            && spec.gate.as_ref().is_some_and(|gate| gate.required_archs.contains(&arch_run.arch));
-        let hopeless = self.now >= spec.submitted_unix_ms + UNKNOWN_ARCH_MS
+            && run
+                .spec
+                .gate
+                .as_ref()
+                .is_some_and(|gate| gate.required_archs.contains(&arch_run.arch));
+        let hopeless = self.now >= run.submitted + UNKNOWN_ARCH_MS
             && !environment.starts_agents(&arch_run.arch)
             && (is_unknown || is_missing);
         hopeless.then(|| self.why_waiting(arch_run)).flatten()
@@ -85,7 +89,7 @@ impl Scheduler {
         if !arch_run.untimed
             && arch_run.platforms.is_empty()
             && arch_run.unbuilt().next().is_none()
-            && self.now >= spec.submitted_unix_ms + UNKNOWN_ARCH_MS
+            && self.now >= self.runs[&at.0].submitted + UNKNOWN_ARCH_MS
             && !environment.starts_agents(arch)
             && self.fleet.available(arch).all(|(_, device)| device.builds_only)
             && (!self.knows_a_device(arch) || spec.gate().required_archs.contains(arch))
@@ -180,7 +184,8 @@ impl Scheduler {
             self.note_measuring_time(at);
             let run = &self.runs[&at.0];
             if run.ended.is_none() && run.archs.iter().all(|arch_run| arch_run.is_finished()) {
-                self.decide(at, Kind::Ended(self.now));
+                let ended = run.spec.submitted_unix_ms + self.now.saturating_sub(run.submitted);
+                self.decide(at, Kind::Ended(ended));
             }
         }
     }

@@ -9,7 +9,7 @@ use primfleet_proto::{
 use super::{
     ArchRunId, Environment, Record, Scheduler,
     fleet::Agent,
-    run::{ArchRun, BuildState, Faults, Site, listed_side},
+    run::{ArchRun, BuildState, Site, listed_side},
 };
 
 impl Scheduler {
@@ -19,7 +19,10 @@ impl Scheduler {
         arch_run: &'a ArchRun,
     ) -> impl Iterator<Item = (&'a Agent, &'a Device)> {
         let available = self.fleet.available(&arch_run.arch);
-        available.filter(|(agent, _)| agent.info.knows_variants || !arch_run.needs_variants)
+        available.filter(|(agent, device)| {
+            (agent.info.knows_variants || !arch_run.needs_variants)
+                && !self.is_left_out(arch_run, &device.id)
+        })
     }
 
     /// Those of them that measure.
@@ -51,7 +54,7 @@ impl Scheduler {
             device.builds_only
                 && (!is_pinned || arch_run.toolchain.as_ref() == Some(&agent.info.toolchain))
                 && failed_on != Some(&agent.info.hostname)
-                && !arch_run.faults.devices.contains(&device.id)
+                && !arch_run.faults.contains_key(&device.id)
         });
         builder.map(|(agent, _)| agent)
     }
@@ -163,11 +166,20 @@ impl Scheduler {
     }
 
     fn keep(&mut self, at: ArchRunId, site: &Site, side: Side, built: Built) {
-        if let Some((other, _)) = self.arch_run(at).build(side).doubt() {
+        // A source that could not be fetched is no fault of the node.
+        if let Some((other, failure)) = self.arch_run(at).build(side).doubt()
+            && !failure.source_incomplete
+        {
             let device = other.device.id.clone();
-            self.fleet.strike(&device, &format!("a build failed that {} could do", site.hostname));
+            self.blame_for_build(
+                &device,
+                1,
+                &format!("a build failed that {} could do", site.hostname),
+            );
         }
-        *self.faults(at) = Faults::default();
+        if site.device.builds_only {
+            self.fleet.clear_strikes(&site.device.id);
+        }
         let key = self.runs[&at.0].build_key(at.1, side);
         self.records.push(Record::Build { key, built: built.clone() });
         self.decide(at, Kind::Built(SideBuilt { side: side.into(), built: Some(built) }));

@@ -1,22 +1,21 @@
-//! Takes in the outcome of a lease, and tells a commit's fault from a node's.
+//! Takes in the outcome of a lease.
 
 use std::collections::{BTreeMap, HashSet};
 
 use primfleet_model::{Side, Status, rule::invocation_time};
 use primfleet_proto::{
-    Invocation, ListedCase,
+    Invocation, NodeFault,
     complete_request::Outcome,
     journal::{ShardGrant, ShardResult, fact::Kind, grant::Work},
 };
 
 use super::{
-    ArchRunId, Environment, Scheduler, results,
-    run::{ArchRun, Faults, Site, built_side, listed_side},
+    ArchRunId, Environment, Scheduler,
+    planned::Listed,
+    results,
+    run::{ArchRun, Site, built_side, listed_side},
     shard::is_second_opinion,
 };
-
-/// Node faults in a row, on every device that could do the work, after which it is given up.
-const FAULTS_TO_GIVE_UP: u32 = 3;
 
 impl Scheduler {
     /// Returns whether the lease was open. An outcome that comes late, or twice, changes nothing.
@@ -32,64 +31,51 @@ impl Scheduler {
         };
         let (at, site, took_ms) =
             (held.at, held.site.clone(), self.now.saturating_sub(held.started));
+        let Some(at) = at else {
+            self.leases.remove(lease);
+            self.probed(&site.device.id, &outcome);
+            return true;
+        };
         let grant = self.arch_run(at).grants[&lease].clone();
-        match (outcome, built_side(&grant).or(listed_side(&grant)), &grant.work) {
-            (Outcome::Described(described), _, Some(Work::Describe(platform))) => {
-                self.release(lease);
+        let side = built_side(&grant).or(listed_side(&grant));
+        let work = grant.work.expect("a grant has work");
+        let wrong = |reason| Some(NodeFault { reason, coordinator_failed: false });
+        if !matches!(outcome, Outcome::Measured(_)) {
+            self.release(lease);
+        }
+        let mut fault = None;
+        match (outcome, side, &work) {
+            (Outcome::Described(described), _, Work::Describe(platform)) => {
+                self.note_done(at, &site, &work, &[]);
                 self.described(at, *platform, described);
             }
-            (Outcome::Measured(measured), _, Some(Work::Shard(shard))) => {
+            (Outcome::Measured(measured), _, Work::Shard(shard)) => {
                 match check(self.arch_run(at), shard, measured.invocations) {
                     Ok(invocations) => self.measured(at, &site, lease, shard, invocations),
-                    Err(reason) => self.node_fault(at, &site, lease, &reason),
+                    Err(reason) => fault = wrong(reason),
                 }
             }
-            (Outcome::Built(built), Some(side), work) => {
-                self.release(lease);
+            (Outcome::Built(built), Some(side), _) => {
+                self.note_done(at, &site, &work, &[]);
                 match work {
-                    Some(Work::List(_)) => self.listed(at, &site, side, built),
+                    Work::List(_) => self.listed(at, &site, side, built),
                     _ => self.built(at, &site, side, built, took_ms),
                 }
                 self.plan(at, environment);
             }
             (Outcome::BuildFailed(failure), Some(side), _) => {
-                self.release(lease);
-                self.build_failed(at, &site, side, failure);
+                self.build_failed(at, &site, side, failure)
             }
-            (Outcome::HandedBack(_), ..) => self.release(lease),
-            (Outcome::NodeFault(fault), ..) => self.node_fault(at, &site, lease, &fault.reason),
-            _ => self.node_fault(
-                at,
-                &site,
-                lease,
-                "the agent answered with the wrong kind of outcome",
-            ),
+            (Outcome::HandedBack(_), ..) => {}
+            (Outcome::NodeFault(told), ..) => fault = Some(told),
+            _ => fault = wrong("the agent answered with the wrong kind of outcome".into()),
+        }
+        if let Some(fault) = fault {
+            self.release(lease);
+            self.node_fault(at, &site, work, fault);
         }
         self.settle(at);
         true
-    }
-
-    pub(super) fn faults(&mut self, (id, index): ArchRunId) -> &mut Faults {
-        &mut self.runs.get_mut(&id).expect("leases belong to known runs").archs[index].faults
-    }
-
-    fn node_fault(&mut self, at: ArchRunId, site: &Site, lease: u64, reason: &str) {
-        tracing::warn!(device = site.device.id, hostname = site.hostname, reason, "node fault");
-        self.release(lease);
-        let now = self.now;
-        let faults = self.faults(at);
-        faults.last = now;
-        faults.devices.insert(site.device.id.clone());
-        faults.count += 1;
-        if faults.count < FAULTS_TO_GIVE_UP || !self.all_have_faulted(self.arch_run(at), site) {
-            return self.fleet.strike(&site.device.id, reason);
-        }
-        // What fails everywhere is no evidence against any one device.
-        for device in std::mem::take(self.faults(at)).devices {
-            self.fleet.clear_strikes(&device);
-        }
-        let message = format!("no device could do the work; on {}: {reason}", site.hostname);
-        self.give_up(at, message);
     }
 
     /// A round is done again if the shard ended before it, or if every side failed in it. In that
@@ -109,37 +95,49 @@ impl Scheduler {
             results::rounds(&results::case_results(&arch_run.cases, shard, &invocations, &[]));
         let mut peers = None;
         let (mut retried, mut clean) = (Vec::new(), true);
-        let mut blamed = BTreeMap::new();
+        let (mut ran, mut passed) = (Vec::new(), Vec::new());
+        // By lease: its device, and the cases that failed there and have passed here.
+        let mut blamed = BTreeMap::<u64, (String, Vec<u32>)>::new();
         for &case in &shard.cases {
             let (state, planned) =
                 (&platform_run.cases[case as usize], &arch_run.cases[case as usize]);
             let round = rounds.get(&(case as usize)).copied().unwrap_or_default();
             if !results::is_complete(planned, &round) {
                 retried.push(case);
-            } else if results::fails_everywhere(planned, &round) {
+                continue;
+            }
+            ran.push(case);
+            if results::fails_everywhere(planned, &round) {
                 clean = false;
                 let peers = peers.get_or_insert_with(|| self.peers(arch_run, platform_run));
                 let here = (site.hostname.as_str(), &site.device);
                 if state.suspicions.is_empty() || !is_second_opinion(state, here, peers) {
                     retried.push(case);
                 }
-            } else if let (Some(_), Some(listed)) = (round.pair(), &planned.head) {
+            } else if results::passes(planned, &round) {
+                passed.push(case);
                 let accusing =
                     state.suspicions.iter().filter(|it| !it.cleared && !it.among_flaky_cases);
-                for earlier in accusing.filter(|it| it.site.device.id != site.device.id) {
-                    let (name, device) = (&listed.case, &site.device.id);
-                    let reason = format!("`{name}` failed on both sides, and passed on {device}");
-                    blamed.insert(earlier.lease, (earlier.site.device.id.clone(), reason));
+                // A case of one side alone may simply be flaky.
+                for earlier in accusing
+                    .filter(|it| it.site.device.id != site.device.id && round.pair().is_some())
+                {
+                    let device = earlier.site.device.id.clone();
+                    blamed.entry(earlier.lease).or_insert((device, Vec::new())).1.push(case);
                 }
             }
         }
-        for (device, reason) in blamed.values() {
-            self.fleet.strike(device, reason);
+        for (device, cases) in blamed.into_values() {
+            let listed = self.arch_run(at).cases[cases[0] as usize].head.as_ref();
+            let (name, here) = (listed.map_or("", |it| &it.case), &site.device.id);
+            let reason = format!("`{name}` failed on both sides, and passed on {here}");
+            self.blame_for_cases(at, &device, 1, &reason, shard.platform, &cases);
         }
         if clean {
             self.fleet.clear_strikes(&site.device.id);
         }
-        *self.faults(at) = Faults::default();
+        let done = ShardGrant { platform: shard.platform, cases: ran, ..ShardGrant::default() };
+        self.note_done(at, site, &Work::Shard(done), &passed);
         self.leases.remove(lease);
         self.decide(at, Kind::Measured(ShardResult { lease, invocations, retried }));
     }
@@ -154,8 +152,8 @@ fn check(
 ) -> Result<Vec<Invocation>, String> {
     let mut expected = HashSet::new();
     for case in shard.cases.iter().map(|&case| &arch_run.cases[case as usize]) {
-        expected.extend(case.base.iter().map(|listed| (Side::Base, listed.case.as_str())));
-        expected.extend(case.head.iter().map(|listed| (Side::Head, listed.case.as_str())));
+        expected.extend(case.base.iter().map(|listed| (Side::Base, &*listed.case)));
+        expected.extend(case.head.iter().map(|listed| (Side::Head, &*listed.case)));
     }
     for invocation in invocations.iter().filter(|invocation| invocation.discarded.is_empty()) {
         for result in &invocation.results {
@@ -166,8 +164,8 @@ fn check(
     }
     let is_whole = |&case: &u32| {
         let case = &arch_run.cases[case as usize];
-        let lacks = |side, listed: &Option<ListedCase>| {
-            listed.as_ref().is_some_and(|listed| expected.contains(&(side, listed.case.as_str())))
+        let lacks = |side, listed: &Option<Listed>| {
+            listed.as_ref().is_some_and(|listed| expected.contains(&(side, &*listed.case)))
         };
         !lacks(Side::Base, &case.base) && !lacks(Side::Head, &case.head)
     };

@@ -3,10 +3,14 @@
 
 use primfleet_proto::{
     Described, Shard, Side,
-    journal::{self, PlannedCase, fact::Kind},
+    journal::{self, fact::Kind},
 };
 
-use super::{ArchRunId, Scheduler, run::Site};
+use super::{
+    ArchRunId, Scheduler,
+    planned::{Listed, PlannedCase},
+    run::Site,
+};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Stage {
@@ -28,11 +32,7 @@ pub struct Description {
 
 impl Description {
     pub fn of(plan: &[PlannedCase]) -> Description {
-        let is_wanted = |case: &PlannedCase| {
-            let sides = [&case.base, &case.head];
-            !case.same_code
-                && sides.iter().all(|side| side.as_ref().is_some_and(|it| it.describable))
-        };
+        let is_wanted = |case: &PlannedCase| case.describable && !case.same_code;
         let cases = Vec::from_iter((0..plan.len()).filter(|&case| is_wanted(&plan[case])));
         let stage = if cases.is_empty() { Stage::Done } else { Stage::Needed };
         Description { stage, cases, ..Description::default() }
@@ -71,8 +71,8 @@ impl Scheduler {
         Shard {
             base_artifact: arch_run.artifact(Side::Base).to_owned(),
             head_artifact: arch_run.artifact(Side::Head).to_owned(),
-            base_cases: cases().filter_map(|case| case.base.clone()).collect(),
-            head_cases: cases().filter_map(|case| case.head.clone()).collect(),
+            base_cases: cases().filter_map(|case| case.base.as_ref().map(Listed::whole)).collect(),
+            head_cases: cases().filter_map(|case| case.head.as_ref().map(Listed::whole)).collect(),
             size: spec.size,
             seed: spec.seed,
             ..Shard::default()

@@ -4,13 +4,14 @@ use std::collections::BTreeMap;
 
 use primfleet_model::Millis;
 use primfleet_proto::{
-    Device, RegisterRequest,
+    Device, Lease, RegisterRequest,
     journal::{AgentRecord, DeviceRecord, device_record::Withdrawn},
+    lease::Work,
 };
 
 use super::{Record, UnknownAgent};
 
-/// Failures with no clean shard between them after which a device is quarantined.
+/// Failures that are shown to be its own, with no good work between them, after which a device is quarantined.
 const STRIKES_TO_QUARANTINE: u32 = 3;
 /// How long an offline agent stays listed, and its architecture worth waiting for.
 const REMEMBER_MS: Millis = 7 * 24 * 3600 * 1000;
@@ -34,7 +35,7 @@ impl Fleet {
         let agents = agents.into_iter().map(|record| {
             let info = record.registration.unwrap_or_default();
             let online = record.offline_since_unix_ms == 0;
-            let last_seen = if online { now } else { record.offline_since_unix_ms };
+            let last_seen = if online { now } else { record.offline_since_unix_ms.min(now) };
             (info.agent.clone(), Agent { info, last_seen, online })
         });
         let standing = devices.into_iter().map(|record| (record.device.clone(), record));
@@ -114,19 +115,62 @@ impl Fleet {
         self.standing(device).is_none_or(|record| record.withdrawn.is_none())
     }
 
-    pub fn strike(&mut self, device: &str, reason: &str) {
+    pub fn quarantined(&self) -> impl Iterator<Item = &DeviceRecord> {
+        self.standing.values().filter(|it| matches!(it.withdrawn, Some(Withdrawn::Quarantined(_))))
+    }
+
+    /// `probe` is work that failed on the device, and passed on another.
+    pub fn strike(&mut self, device: &str, strikes: u32, reason: &str, probe: Option<Lease>) {
         self.update(device, |record| {
-            record.strikes += 1;
+            record.strikes += strikes;
             if record.strikes >= STRIKES_TO_QUARANTINE && record.withdrawn.is_none() {
                 let reason = format!("failed {} times in a row; last: {reason}", record.strikes);
                 tracing::warn!(device, reason, "device quarantined");
-                record.withdrawn = Some(Withdrawn::Quarantined(reason));
+                (record.withdrawn, record.probe) = (Some(Withdrawn::Quarantined(reason)), probe);
             }
         });
     }
 
+    /// The device has done some work well.
     pub fn clear_strikes(&mut self, device: &str) {
-        self.update(device, |record| record.strikes = 0);
+        self.update(device, |record| (record.strikes, record.failed_probes) = (0, 0));
+    }
+
+    pub fn return_to_service(&mut self, device: &str) {
+        tracing::info!(device, "device passed its probes, and is back in service");
+        self.update(device, |it| (it.strikes, it.withdrawn, it.probe) = (0, None, None));
+    }
+
+    /// Its next strike quarantines it again, for longer.
+    pub fn return_on_probation(&mut self, device: &str) {
+        tracing::info!(device, "device has no probe, and is back in service on probation");
+        self.update(device, |record| {
+            (record.strikes, record.withdrawn) = (STRIKES_TO_QUARANTINE - 1, None);
+            record.failed_probes += 1;
+        });
+    }
+
+    pub fn note_failed_probe(&mut self, device: &str, drop_probe: bool) {
+        self.update(device, |record| {
+            record.failed_probes += 1;
+            record.probe.take_if(|_| drop_probe);
+        });
+    }
+
+    /// Each artifact that a probe needs, with its device.
+    pub fn probe_artifacts(&self) -> impl Iterator<Item = (&str, &str)> {
+        let shards = self.quarantined().filter_map(|it| match &it.probe.as_ref()?.work {
+            Some(Work::Shard(shard)) => Some((it.device.as_str(), shard)),
+            _ => None,
+        });
+        shards.flat_map(|(device, it)| [(device, &*it.base_artifact), (device, &*it.head_artifact)])
+    }
+
+    pub fn drop_probes_of(&mut self, artifact: &str) {
+        let needing = self.probe_artifacts().filter(|(_, hash)| *hash == artifact);
+        for device in Vec::from_iter(needing.map(|(device, _)| device.to_owned())) {
+            self.update(&device, |record| record.probe = None);
+        }
     }
 
     pub fn set_drained(&mut self, name: &str, reason: Option<&str>) -> Vec<String> {
@@ -136,7 +180,7 @@ impl Fleet {
         let ids: Vec<String> = named.map(|(_, device)| device.id.clone()).collect();
         for id in &ids {
             self.update(id, |record| {
-                record.strikes = 0;
+                (record.strikes, record.failed_probes, record.probe) = (0, 0, None);
                 record.withdrawn = reason.map(|reason| Withdrawn::Drained(reason.to_owned()));
             });
         }
@@ -151,7 +195,7 @@ impl Fleet {
         let before = record.clone();
         change(record);
         if *record != before {
-            self.records.push(Record::Device(record.clone()));
+            self.records.push(Record::Device(Box::new(record.clone())));
         }
     }
 }

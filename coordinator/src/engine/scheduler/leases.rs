@@ -6,12 +6,12 @@ use primfleet_model::{
     Millis,
     format::{printable, shortened},
 };
-use primfleet_proto::journal::Grant;
 
 use super::{ArchRunId, run::Site};
 
 pub struct Held {
-    pub at: ArchRunId,
+    /// `None` for a probe.
+    pub at: Option<ArchRunId>,
     pub site: Site,
     /// The key of the build, if it is one.
     pub build: Option<String>,
@@ -33,16 +33,16 @@ pub struct Leases {
 impl Leases {
     pub fn insert(
         &mut self,
-        at: ArchRunId,
-        grant: &Grant,
+        lease: u64,
+        at: Option<ArchRunId>,
+        site: Site,
         build: Option<String>,
         now: Millis,
         term: Millis,
     ) {
-        let site = Site::of(grant);
-        self.by_host.entry(site.hostname.clone()).or_default().push(grant.lease);
+        self.by_host.entry(site.hostname.clone()).or_default().push(lease);
         self.open.insert(
-            grant.lease,
+            lease,
             Held {
                 at,
                 site,

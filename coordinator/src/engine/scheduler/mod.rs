@@ -6,6 +6,7 @@
 
 mod acquire;
 mod advance;
+mod blame;
 mod builds;
 mod complete;
 mod costs;
@@ -13,7 +14,9 @@ mod describe;
 mod fleet;
 mod leases;
 mod plan;
+pub(super) mod planned;
 mod platform_run;
+mod probes;
 mod problems;
 mod progress;
 mod queue;
@@ -26,7 +29,7 @@ mod waves;
 
 use std::collections::BTreeMap;
 
-use primfleet_model::{Millis, RunId, Side};
+use primfleet_model::{Millis, RunId, RunStatus, Side};
 use primfleet_proto::{
     Built, Recipe, RegisterRequest,
     journal::{AgentRecord, DeviceRecord, Fact, Spec, Stop, fact::Kind},
@@ -35,7 +38,7 @@ use primfleet_suites::config::Suite;
 use rand_chacha::ChaCha8Rng;
 
 pub use self::run::Run;
-use self::{fleet::Fleet, leases::Leases, queue::Durations};
+use self::{fleet::Fleet, leases::Leases, probes::Probing, queue::Durations};
 
 #[derive(Clone, Copy, Debug)]
 pub struct Settings {
@@ -59,7 +62,7 @@ pub enum Record {
     Fact(RunId, Fact),
     Agent(AgentRecord),
     AgentForgotten(String),
-    Device(DeviceRecord),
+    Device(Box<DeviceRecord>),
     Build { key: String, built: Built },
 }
 
@@ -76,6 +79,12 @@ pub struct LeasedBuild {
     pub commit: String,
 }
 
+/// All that the scheduler keeps of a run whose report is being written.
+struct Retired {
+    status: RunStatus,
+    artifacts: Vec<String>,
+}
+
 pub struct Scheduler {
     settings: Settings,
     rng: ChaCha8Rng,
@@ -83,7 +92,11 @@ pub struct Scheduler {
     fleet: Fleet,
     /// Unfinished runs, oldest first.
     runs: BTreeMap<RunId, Run>,
+    /// Those that have ended, while their reports are written.
+    retired: BTreeMap<RunId, Retired>,
     leases: Leases,
+    /// By quarantined device.
+    probing: BTreeMap<String, Probing>,
     records: Vec<Record>,
     /// By suite and architecture. Not stored.
     durations: BTreeMap<(String, String), Durations>,
@@ -103,11 +116,19 @@ impl Scheduler {
     ) -> Scheduler {
         let mut leases = Leases::default();
         for (&id, run) in &mut runs {
-            run.attended = now;
+            // The clock may have been ahead when it was submitted.
+            (run.submitted, run.attended) = (run.submitted.min(now), now);
             for (index, arch_run) in run.archs.iter().enumerate() {
                 for grant in arch_run.grants.values() {
                     let build = run.granted_build(index, grant);
-                    leases.insert((id, index), grant, build, now, settings.lease_ms);
+                    leases.insert(
+                        grant.lease,
+                        Some((id, index)),
+                        run::Site::of(grant),
+                        build,
+                        now,
+                        settings.lease_ms,
+                    );
                 }
             }
         }
@@ -118,7 +139,9 @@ impl Scheduler {
             now,
             fleet,
             runs,
+            retired: BTreeMap::new(),
             leases,
+            probing: BTreeMap::new(),
             records: Vec::new(),
             durations: BTreeMap::new(),
             start_delays: BTreeMap::new(),
@@ -150,10 +173,10 @@ impl Scheduler {
                 self.cancel_because(earlier, &format!("the run was superseded by run {id}"));
             }
         }
-        let same_source = spec.same_source;
-        self.runs.insert(id, Run::new(spec));
+        let (same_source, submitted_unix_ms) = (spec.same_source, spec.submitted_unix_ms);
+        self.runs.insert(id, Run { submitted: self.now, attended: self.now, ..Run::new(spec) });
         if same_source {
-            self.decide((id, 0), Kind::Ended(self.now));
+            self.decide((id, 0), Kind::Ended(submitted_unix_ms));
         }
     }
 
@@ -171,12 +194,23 @@ impl Scheduler {
 
     /// Runs that have ended and await their report.
     pub fn ended(&self) -> impl Iterator<Item = RunId> {
-        self.runs.iter().filter(|(_, run)| run.ended.is_some()).map(|(&id, _)| id)
+        let ended = self.runs.iter().filter(|(_, run)| run.ended.is_some());
+        self.retired.keys().chain(ended.map(|(id, _)| id)).copied()
+    }
+
+    /// Gives up the cases and rounds of a run that has ended, since its report needs the memory. The
+    /// caller drops them.
+    pub fn retire(&mut self, id: RunId) -> Option<Run> {
+        let run = self.runs.get(&id).filter(|run| run.ended.is_some())?;
+        let artifacts = run.artifacts().map(str::to_owned).collect();
+        self.retired.insert(id, Retired { status: self.run_status(id)?, artifacts });
+        self.runs.remove(&id)
     }
 
     /// Drops a run whose report is stored.
     pub fn forget(&mut self, id: RunId) {
         self.runs.remove(&id);
+        self.retired.remove(&id);
     }
 
     /// Returns how often the agent is to send a heartbeat.
@@ -219,6 +253,7 @@ impl Scheduler {
 
     /// The artifact is gone or damaged: runs that need it have it built again.
     pub fn artifact_lost(&mut self, artifact: &str) {
+        self.fleet.drop_probes_of(artifact);
         let needing: Vec<_> = self
             .open_archs()
             .filter(|(_, arch_run)| arch_run.artifacts().any(|hash| hash == artifact))
@@ -238,18 +273,14 @@ impl Scheduler {
 
     /// A run's report reads its artifacts, so they are in use until that is stored.
     pub fn artifacts_in_use(&self) -> Vec<String> {
-        let archs = || self.runs.values().flat_map(|run| &run.archs);
-        let platforms = archs().flat_map(|arch_run| &arch_run.platforms);
-        let objects = platforms.map(|platform_run| platform_run.description.objects.as_str());
-        archs()
-            .flat_map(|arch_run| arch_run.artifacts())
-            .chain(objects)
-            .map(str::to_owned)
-            .collect()
+        let retired = self.retired.values().flat_map(|it| &it.artifacts).map(String::as_str);
+        let of_probes = self.fleet.probe_artifacts().map(|(_, hash)| hash);
+        let of_runs = self.runs.values().flat_map(Run::artifacts);
+        of_runs.chain(retired).chain(of_probes).map(str::to_owned).collect()
     }
 
     pub fn leased_build(&self, lease: u64) -> Option<LeasedBuild> {
-        let (id, index) = self.leases.get(lease)?.at;
+        let (id, index) = self.leases.get(lease)?.at?;
         let run = &self.runs[&id];
         let side = run::built_side(&run.archs[index].grants[&lease])?;
         Some(LeasedBuild {
@@ -280,8 +311,8 @@ impl Scheduler {
     }
 
     fn release(&mut self, lease: u64) {
-        if let Some(held) = self.leases.remove(lease) {
-            self.decide(held.at, Kind::Released(lease));
+        if let Some(at) = self.leases.remove(lease).and_then(|held| held.at) {
+            self.decide(at, Kind::Released(lease));
         }
     }
 

@@ -11,12 +11,13 @@ use primfleet_model::{
 };
 use primfleet_proto::{
     Described, Device,
-    journal::{self, PlannedCase, ShardGrant, ShardResult, Spec, Wave},
+    journal::{self, ShardGrant, ShardResult, Spec, Wave},
 };
 
 use super::{
     costs::Costs,
     describe::{Description, Stage},
+    planned::PlannedCase,
     results::{self, ShardCaseResult, items},
     run::Site,
 };
@@ -102,8 +103,6 @@ impl PlatformRun {
             same_code: case.same_code,
             ..CaseState::default()
         };
-        let guess =
-            |case: &PlannedCase| case.head.iter().chain(&case.base).next().map_or(0.0, |c| c.cost);
         PlatformRun {
             platform: Platform {
                 arch: arch.to_owned(),
@@ -111,7 +110,7 @@ impl PlatformRun {
                 partition: platform.partition.clone(),
             },
             cases: cases.iter().map(state).collect(),
-            costs: Costs::new(&cases.iter().map(guess).collect::<Vec<_>>()),
+            costs: Costs::new(&cases.iter().map(|case| case.cost).collect::<Vec<_>>()),
             homes: HashMap::new(),
             wave: Vec::new(),
             waiting: 0,
@@ -162,6 +161,7 @@ impl PlatformRun {
         for (&case, &total) in wave.cases.iter().zip(&wave.rounds) {
             let state = &mut self.cases[case as usize];
             let added = total as usize - state.slots.len();
+            state.rounds.reserve_exact(added);
             state.slots.resize(total as usize, Slot::Waiting);
             state.rounds.resize(total as usize, Round::default());
             state.waiting += added;

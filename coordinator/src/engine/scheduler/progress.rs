@@ -15,12 +15,18 @@ use super::{
 impl Scheduler {
     /// Of the runs that are not finished.
     pub fn run_statuses(&self) -> BTreeMap<RunId, RunStatus> {
-        self.runs.keys().filter_map(|&id| Some((id, self.run_status(id)?))).collect()
+        self.runs
+            .keys()
+            .chain(self.retired.keys())
+            .filter_map(|&id| Some((id, self.run_status(id)?)))
+            .collect()
     }
 
     /// `None` for a run that is finished, or unknown.
     pub fn run_status(&self, id: RunId) -> Option<RunStatus> {
-        let run = self.runs.get(&id)?;
+        let Some(run) = self.runs.get(&id) else {
+            return self.retired.get(&id).map(|retired| retired.status.clone());
+        };
         let archs: Vec<_> =
             (0..run.archs.len()).map(|index| self.arch_status((id, index))).collect();
         let state =
@@ -205,7 +211,13 @@ impl Scheduler {
             };
             let (state, reason) = match (standing.withdrawn, work) {
                 (Some(Withdrawn::Drained(reason)), _) => (DeviceState::Drained, reason),
-                (Some(Withdrawn::Quarantined(reason)), _) => (DeviceState::Quarantined, reason),
+                (Some(Withdrawn::Quarantined(reason)), _) => match standing.failed_probes {
+                    0 => (DeviceState::Quarantined, reason),
+                    failed => (
+                        DeviceState::Quarantined,
+                        format!("{reason}; failed probes since: {failed}"),
+                    ),
+                },
                 _ if !agent.online => (DeviceState::Offline, remark),
                 (_, Some(held)) if held.build.is_some() => (DeviceState::Building, remark),
                 (_, Some(_)) => (DeviceState::Measuring, remark),
@@ -222,7 +234,7 @@ impl Scheduler {
                 toolchain: agent.info.toolchain.clone(),
                 state,
                 reason,
-                run: work.map(|held| held.at.0.to_string()).unwrap_or_default(),
+                run: work.and_then(|held| Some(held.at?.0.to_string())).unwrap_or_default(),
                 slurm_job: agent.info.slurm_job.clone(),
                 builds_only: device.builds_only,
             }

@@ -44,11 +44,9 @@ impl Scheduler {
         let (run, arch_run) = (&self.runs[&at.0], self.arch_run(at));
         let shared =
             arch_run.unbuilt().find_map(|side| self.leases.building(&run.build_key(at.1, side)));
-        if let Some(held) = shared {
-            let what = format!(
-                "waiting for the same build of run {} on {}",
-                held.at.0, held.site.hostname
-            );
+        if let Some(held @ Held { at: Some((other, _)), .. }) = shared {
+            let what =
+                format!("waiting for the same build of run {other} on {}", held.site.hostname);
             return (what, self.build_seconds_left(held));
         }
         let needs_builder = arch_run.unbuilt().any(|side| self.is_for_a_builder(arch_run, side));
@@ -95,7 +93,7 @@ impl Scheduler {
     /// `None` once it has taken longer than the last one.
     pub(super) fn build_seconds_left(&self, held: &Held) -> Option<f64> {
         seconds_of(
-            self.durations(held.at).build?.checked_sub(self.now.saturating_sub(held.started)),
+            self.durations(held.at?).build?.checked_sub(self.now.saturating_sub(held.started)),
         )
     }
 }

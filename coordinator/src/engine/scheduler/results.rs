@@ -3,10 +3,9 @@
 use std::collections::HashMap;
 
 use primfleet_model::{Side, Status, rule::Round};
-use primfleet_proto::{
-    CaseResult, Invocation,
-    journal::{PlannedCase, ShardGrant},
-};
+use primfleet_proto::{CaseResult, Invocation, journal::ShardGrant};
+
+use super::planned::PlannedCase;
 
 const RETRIED: &str = "the round was done again";
 const NOT_THE_RESULT: &str = "a failure of the process, beside the case's result";
@@ -100,5 +99,11 @@ pub fn is_complete(case: &PlannedCase, round: &Round) -> bool {
 /// Whether the case failed, with no time, on each side that lists it. That may be the device's doing.
 pub fn fails_everywhere(case: &PlannedCase, round: &Round) -> bool {
     let [base, head] = [round.base, round.head].map(|side| side.failures > 0 && !side.is_timed());
+    (case.base.is_none() || base) && (case.head.is_none() || head)
+}
+
+/// Whether the case has a time, and no failure, on each side that lists it.
+pub fn passes(case: &PlannedCase, round: &Round) -> bool {
+    let [base, head] = [round.base, round.head].map(|side| side.failures == 0 && side.is_timed());
     (case.base.is_none() || base) && (case.head.is_none() || head)
 }

@@ -5,12 +5,12 @@ use std::collections::{BTreeMap, BTreeSet};
 use primfleet_model::Millis;
 use primfleet_proto::{
     BuildFailed, Built, Device, Recipe, Side,
-    journal::{Fact, Grant, Place, PlannedCase, ShardGrant, Spec, Stop, fact::Kind, grant::Work},
+    journal::{Fact, Grant, Place, ShardGrant, Spec, Stop, fact::Kind, grant::Work},
 };
 use prost::Message;
 use sha2::{Digest, Sha256};
 
-use super::{describe::Stage, platform_run::PlatformRun};
+use super::{blame::Faults, describe::Stage, planned::PlannedCase, platform_run::PlatformRun};
 
 /// Where a lease runs.
 #[derive(Clone, Debug, PartialEq)]
@@ -91,22 +91,17 @@ pub struct ArchRun {
     pub platforms: Vec<PlatformRun>,
     pub grants: BTreeMap<u64, Grant>,
     pub stop: Option<Stop>,
-    /// Node faults since the last progress. Not stored: a restart forgives them.
-    pub faults: Faults,
-}
-
-#[derive(Default)]
-pub struct Faults {
-    pub devices: BTreeSet<String>,
-    pub count: u32,
-    pub last: Millis,
+    /// By device. Not stored: a restart forgives them.
+    pub faults: BTreeMap<String, Faults>,
 }
 
 pub struct Run {
     pub spec: Spec,
     pub archs: Vec<ArchRun>,
     pub ended: Option<Millis>,
-    /// When its submitter last asked after it. Not stored.
+    /// When it was submitted, and when its submitter last asked after it. Both are by the scheduler's
+    /// clock, which may differ from the one that dated the spec. Not stored.
+    pub submitted: Millis,
     pub attended: Millis,
 }
 
@@ -131,9 +126,16 @@ impl Run {
             platforms: Vec::new(),
             grants: BTreeMap::new(),
             stop: None,
-            faults: Faults::default(),
+            faults: BTreeMap::new(),
         });
-        Run { archs: archs.collect(), attended: spec.submitted_unix_ms, spec, ended: None }
+        let submitted = spec.submitted_unix_ms;
+        Run { archs: archs.collect(), submitted, attended: submitted, spec, ended: None }
+    }
+
+    /// By the scheduler's clock.
+    pub fn deadline(&self) -> Millis {
+        let allowed = self.spec.deadline_unix_ms.saturating_sub(self.spec.submitted_unix_ms);
+        self.submitted.saturating_add(allowed)
     }
 
     pub fn apply(&mut self, fact: &Fact) {
@@ -178,6 +180,13 @@ impl Run {
         let rest = [source, &arch_run.arch, toolchain, &self.spec.grid.to_string()].join("\0");
         let hash = Sha256::new().chain_update(recipe.encode_length_delimited_to_vec());
         hex::encode(hash.chain_update(rest).finalize())
+    }
+
+    /// Its sides' artifacts, and the code objects that its descriptions refer to.
+    pub fn artifacts(&self) -> impl Iterator<Item = &str> {
+        let platforms = self.archs.iter().flat_map(|arch_run| &arch_run.platforms);
+        let objects = platforms.map(|platform_run| platform_run.description.objects.as_str());
+        self.archs.iter().flat_map(ArchRun::artifacts).chain(objects)
     }
 
     pub fn granted_build(&self, arch: usize, grant: &Grant) -> Option<String> {
@@ -255,6 +264,7 @@ impl ArchRun {
                 self.unbuild(|state| state.made().is_some_and(|built| built.artifact == *hash));
             }
             Kind::Built(fact) => {
+                self.faults.retain(|_, faults| !faults.concern(fact.side()));
                 let built = fact.built.clone().unwrap_or_default();
                 *self.build_mut(fact.side()) = match built.unlisted && !self.untimed {
                     true => BuildState::Unlisted(built, None),
@@ -262,6 +272,7 @@ impl ArchRun {
                 };
             }
             Kind::BuildFailed(fact) => {
+                self.faults.retain(|_, faults| !(fact.confirmed && faults.concern(fact.side())));
                 let failure = fact.failure.clone().unwrap_or_default();
                 let site = Box::new(fact.place.clone().into());
                 match self.build_mut(fact.side()) {
@@ -283,11 +294,11 @@ impl ArchRun {
             }
             Kind::Planned(plan) => {
                 self.unmatched_policies = plan.unmatched_policies.clone();
-                self.cases = plan.cases.clone();
+                self.cases = plan.cases.iter().map(PlannedCase::from).collect();
                 let platforms = plan
                     .platforms
                     .iter()
-                    .map(|platform| PlatformRun::new(spec, &self.arch, platform, &plan.cases));
+                    .map(|platform| PlatformRun::new(spec, &self.arch, platform, &self.cases));
                 self.platforms = platforms.collect();
                 self.platforms.iter_mut().for_each(|it| it.finished = self.untimed);
                 // The plan now holds what is needed of the listings, which are large.

@@ -10,9 +10,10 @@ use primfleet_model::{
     format::family,
     rule::{self, Assessment, CaseRounds, CounterRounds, Health, Round},
 };
-use primfleet_proto::journal::{PlannedCase, Wave};
+use primfleet_proto::journal::Wave;
 
 use super::{
+    planned::PlannedCase,
     platform_run::{CaseState, PlatformRun},
     run::Run,
 };
@@ -59,7 +60,7 @@ impl Run {
         let evidence: Vec<_> = states.iter().map(evidence).collect();
         let cases = self.archs[arch].cases.iter().zip(states).zip(&evidence);
         let cases = cases.map(|((case, state), (rounds, counters))| CaseRounds {
-            policy: case.policy(),
+            policy: case.policy,
             in_base: case.base.is_some(),
             in_head: case.head.is_some(),
             comparable: state.methods.agree() && !state.same_code,
@@ -92,7 +93,7 @@ impl Run {
 fn one_of_each(cases: &[PlannedCase], states: &[CaseState]) -> Vec<u32> {
     let mut seen = HashSet::new();
     let rounds = cases.iter().zip(states).map(|(case, state)| {
-        let group = case.head.as_ref().map(|it| match it.binary.as_str() {
+        let group = case.head.as_ref().map(|it| match &*it.binary {
             "" => family(&it.case),
             binary => binary,
         });

@@ -3,17 +3,19 @@
 mod bisections;
 mod gate;
 mod imports;
+mod journals;
 mod nights;
+mod numbers;
 mod runs;
 
-use std::{path::Path, time::Duration};
+use std::{cell::RefCell, collections::HashSet, path::Path, time::Duration};
 
 use anyhow::{Context, Result, ensure};
 pub use bisections::StoredBisection;
 pub use gate::StoredWaiver;
 pub use nights::StoredNight;
 use prost::Message;
-use rusqlite::{Connection, Params, config::DbConfig};
+use rusqlite::{Connection, ErrorCode, Params, config::DbConfig};
 
 /// Script n takes the database from format n to n + 1. A released script is never edited.
 const MIGRATIONS: &[&str] =
@@ -21,13 +23,17 @@ const MIGRATIONS: &[&str] =
 
 pub struct Store {
     connection: Connection,
+    is_read_only: bool,
+    numbers: RefCell<numbers::Numbers>,
+    /// The queries that have met a damaged row, which is logged once.
+    damaged: RefCell<HashSet<String>>,
 }
 
 impl Store {
     /// Opens the database, creating or upgrading it.
     pub(super) fn open(path: &Path) -> Result<Store> {
         let opened = Store::connect(path).and_then(Store::migrate);
-        opened.with_context(|| format!("cannot open the database {}", path.display()))
+        opened.map_err(|error| cannot_open(path, error))
     }
 
     /// Leaves the database in the format that it has, since an earlier release may be using it.
@@ -35,13 +41,25 @@ impl Store {
         let opened = Store::connect(path).and_then(|store| {
             store.connection.pragma_update(None, "query_only", true)?;
             store.connection.set_db_config(DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, true)?;
-            Ok(store)
+            Ok(Store { is_read_only: true, ..store })
         });
-        opened.with_context(|| format!("cannot open the database {}", path.display()))
+        opened.map_err(|error| cannot_open(path, error))
+    }
+
+    /// Writes the database, as of one moment, into a new file. Another process may be using it.
+    pub(super) fn copy(from: &Path, to: &Path) -> Result<()> {
+        let store = Store::open_read_only(from)?;
+        store.connection.pragma_update(None, "query_only", false)?;
+        store.execute("VACUUM INTO ?", [to.to_str().context("the path is not UTF-8")?])
     }
 
     fn connect(path: &Path) -> Result<Store> {
-        let store = Store { connection: Connection::open(path)? };
+        let store = Store {
+            connection: Connection::open(path)?,
+            is_read_only: false,
+            numbers: RefCell::default(),
+            damaged: RefCell::default(),
+        };
         store.connection.busy_timeout(Duration::from_secs(10))?;
         let format = store.format()?;
         ensure!(
@@ -74,18 +92,22 @@ impl Store {
         Ok(())
     }
 
-    /// Decodes the first column of every row.
+    /// Decodes the first column of every row. A damaged row is left out, so that the others stay of use.
     fn messages<M: Message + Default>(&self, sql: &str, params: impl Params) -> Result<Vec<M>> {
         let mut statement = self.connection.prepare_cached(sql)?;
-        let rows =
-            statement.query_and_then(params, |row| Ok(M::decode(row.get_ref(0)?.as_blob()?)?))?;
-        rows.collect()
-    }
-
-    /// The number for a new row of a table whose rows are never deleted.
-    fn next_id(&self, table: &'static str) -> Result<u64> {
-        let sql = format!("SELECT coalesce(max(id), 0) + 1 FROM {table}");
-        Ok(self.connection.query_row(&sql, [], |row| row.get(0))?)
+        let (mut rows, mut messages) = (statement.query(params)?, Vec::new());
+        while let Some(row) = rows.next()? {
+            match M::decode(row.get_ref(0)?.as_blob()?) {
+                Ok(message) => messages.push(message),
+                Err(error) if self.damaged.borrow_mut().insert(sql.to_owned()) => {
+                    tracing::error!(
+                        "a damaged row of the database is left out of `{sql}`: {error}"
+                    );
+                }
+                Err(_) => {}
+            }
+        }
+        Ok(messages)
     }
 
     pub(super) fn begin(&self) -> Result<()> {
@@ -93,6 +115,7 @@ impl Store {
     }
 
     pub(super) fn commit(&self) -> Result<()> {
+        self.record_numbers()?;
         self.execute("COMMIT", [])
     }
 
@@ -123,6 +146,17 @@ impl Store {
     pub(super) fn limit_pages(&self, pages: u32) -> Result<()> {
         Ok(self.connection.pragma_update(None, "max_page_count", pages)?)
     }
+}
+
+fn cannot_open(path: &Path, error: anyhow::Error) -> anyhow::Error {
+    let code = error.downcast_ref().and_then(rusqlite::Error::sqlite_error_code);
+    let advice = match code {
+        Some(ErrorCode::NotADatabase | ErrorCode::DatabaseCorrupt) => {
+            " (restore a backup of it, or move it away: finished runs are then recovered from the dataset)"
+        }
+        _ => "",
+    };
+    error.context(format!("cannot open the database {}{advice}", path.display()))
 }
 
 #[cfg(test)]

@@ -88,10 +88,17 @@ impl Store {
         self.one_night("SELECT record FROM nights WHERE suite = ? AND NOT finished", [suite])
     }
 
-    /// The night whose webhook has been due the longest.
+    pub fn unfinished_nights(&self) -> Result<Vec<Night>> {
+        let records =
+            self.messages::<NightRecord>("SELECT record FROM nights WHERE NOT finished", [])?;
+        Ok(records.into_iter().map(|record| StoredNight::from(record).status).collect())
+    }
+
+    /// The night whose webhook has been due the longest. One that is due in over an hour was dated by
+    /// a clock that was ahead, since no pause is that long.
     pub fn night_to_announce(&self, suite: &str, now: Millis) -> Result<Option<StoredNight>> {
         self.one_night(
-            "SELECT record FROM nights WHERE suite = ? AND webhook_due <= ? ORDER BY webhook_due LIMIT 1",
+            "SELECT record FROM nights WHERE suite = ?1 AND webhook_due IS NOT NULL AND webhook_due NOT BETWEEN ?2 + 1 AND ?2 + 3600000 ORDER BY webhook_due LIMIT 1",
             params![suite, now],
         )
     }

@@ -1,20 +1,20 @@
-//! The tables of runs, the journals of unfinished ones, builds, agents and devices.
+//! The tables of runs, builds, agents and devices.
 
-use std::collections::BTreeMap;
+use std::collections::HashSet;
 
 use anyhow::{Context, Result};
 use primfleet_model::{Millis, RunId, RunStatus};
 use primfleet_proto::{
     self as proto, Built, ListedCase, Wire,
-    journal::{AgentRecord, DeviceRecord, Fact, Spec},
+    journal::{AgentRecord, DeviceRecord, Spec},
 };
 use prost::Message;
 use rand::SeedableRng;
 use rand_chacha::ChaCha8Rng;
-use rusqlite::{OptionalExtension, params};
+use rusqlite::params;
 
 use super::Store;
-use crate::engine::scheduler::{Record, Run, Scheduler, Settings};
+use crate::engine::scheduler::{Record, Scheduler, Settings};
 
 impl Store {
     /// The scheduler as the last commit left it.
@@ -24,8 +24,9 @@ impl Store {
         now: Millis,
     ) -> Result<Scheduler> {
         // Another process may be writing, and the tables must be read as of one moment.
-        let _snapshot = self.connection.unchecked_transaction()?;
+        let snapshot = self.connection.unchecked_transaction()?;
         let (agents, devices, runs) = (self.agents()?, self.devices()?, self.unfinished_runs()?);
+        snapshot.commit()?;
         Ok(Scheduler::restore(settings, ChaCha8Rng::from_os_rng(), now, agents, devices, runs))
     }
 
@@ -77,7 +78,8 @@ impl Store {
 
     pub fn spec(&self, run: RunId) -> Result<Spec> {
         let found = self.messages("SELECT spec FROM runs WHERE id = ?", [run])?.pop();
-        found.with_context(|| format!("run {run} is not in the database"))
+        let found = found.filter(|spec: &Spec| spec.recipe.is_some());
+        found.with_context(|| format!("the database's record of run {run} is missing or damaged"))
     }
 
     /// The longest listing of an artifact. An ordinary build can have the hash of one that also lists
@@ -103,6 +105,17 @@ impl Store {
         )
     }
 
+    /// Stores a finished run in place of whatever is known of it.
+    pub(in crate::engine) fn recover_run(&self, spec: &Spec, status: RunStatus) -> Result<()> {
+        let sql = "INSERT INTO runs (id, spec) VALUES (?1, ?2) ON CONFLICT DO UPDATE SET spec = ?2";
+        self.execute(sql, params![status.run, spec.encode_to_vec()])?;
+        self.finish_run(status)
+    }
+
+    pub(in crate::engine) fn finished_run_ids(&self) -> Result<HashSet<RunId>> {
+        Ok(self.finished_runs(u32::MAX)?.into_iter().map(|status| status.run).collect())
+    }
+
     pub fn finished_run(&self, run: RunId) -> Result<Option<RunStatus>> {
         let sql = "SELECT status FROM runs WHERE id = ? AND status IS NOT NULL";
         Ok(Wire::from_wire(self.messages::<proto::RunStatus>(sql, [run])?.pop()))
@@ -112,45 +125,5 @@ impl Store {
     pub fn finished_runs(&self, limit: u32) -> Result<Vec<RunStatus>> {
         let sql = "SELECT status FROM runs WHERE status IS NOT NULL ORDER BY id DESC LIMIT ?";
         self.messages::<proto::RunStatus>(sql, [limit]).map(Wire::from_wire)
-    }
-
-    pub(super) fn unfinished_runs(&self) -> Result<BTreeMap<RunId, Run>> {
-        let mut statement = self.connection.prepare("SELECT id FROM runs WHERE status IS NULL")?;
-        let ids = statement.query_map([], |row| row.get(0))?.collect::<Result<Vec<RunId>, _>>()?;
-        ids.into_iter().map(|id| Ok((id, self.replay(id, |_, _| {})?))).collect()
-    }
-
-    /// Folds a run's journal. `visit` sees each fact with the state that the fact is applied to.
-    pub(in crate::engine) fn replay(
-        &self,
-        id: RunId,
-        mut visit: impl FnMut(&Run, &Fact),
-    ) -> Result<Run> {
-        let mut run = Run::new(self.spec(id)?);
-        let mut statement =
-            self.connection.prepare("SELECT fact FROM facts WHERE run = ? ORDER BY id")?;
-        let mut rows = statement.query([id])?;
-        while let Some(row) = rows.next()? {
-            let fact = Fact::decode(row.get_ref(0)?.as_blob()?)?;
-            visit(&run, &fact);
-            run.apply(&fact);
-        }
-        Ok(run)
-    }
-
-    /// Deletes a little of the journals of finished runs, so as not to hold the database for long.
-    /// Returns whether there was any.
-    pub(in crate::engine) fn trim_journals(&self) -> Result<bool> {
-        let finished = "SELECT id FROM runs WHERE status IS NOT NULL AND id IN (SELECT run FROM facts) LIMIT 1";
-        let Some(run) =
-            self.connection.query_row(finished, [], |row| row.get::<_, RunId>(0)).optional()?
-        else {
-            return Ok(false);
-        };
-        self.execute(
-            "DELETE FROM facts WHERE id IN (SELECT id FROM facts WHERE run = ? LIMIT 200)",
-            [run],
-        )?;
-        Ok(true)
     }
 }

@@ -26,7 +26,7 @@ use sides::Sides;
 use super::outcome::{Outcome, exact_cases};
 use crate::{
     engine::{Runs, Scope, Store, StoredBisection},
-    error::RequestError,
+    error::{RequestError, is_disk_full},
 };
 
 /// For storing that a bisection has stopped, as on a full disk.
@@ -152,7 +152,7 @@ impl Bisector {
 
     /// Takes a stored bisection to its end. Several callers may do so at once.
     pub async fn bisect(&self, id: u64) -> Bisection {
-        let cause = match self.search(id).await {
+        let cause = match (|| self.search(id)).retry(UNTIL_STORED).when(is_disk_full).await {
             Ok(status) => return status,
             Err(error) => format!("{error:#}"),
         };

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use anyhow::{Result, bail};
-use primfleet_model::{Finding, FindingState, format::check_reason};
+use primfleet_model::{Culprit, Finding, FindingState, format::check_reason};
 
 use super::Nightly;
 use crate::{
@@ -87,7 +87,7 @@ impl Chosen {
                 .collect();
         }
         let last = |finding: &Finding| match &finding.culprits[..] {
-            [_] if !finding.good_artifact.is_empty() => Some("toolchain".to_owned()),
+            [_] if finding.blames_toolchain() => Some(Culprit::TOOLCHAIN.to_owned()),
             [only] => only.rsplit("..").next().map(str::to_owned),
             _ => None,
         };

@@ -11,7 +11,7 @@ use primfleet_proto::journal::{ScheduleRecord, Spec};
 
 use super::{
     Nightly,
-    findings::{self, Recheck},
+    findings::{self, Recheck, Recorded},
     toolchain,
 };
 use crate::{
@@ -62,7 +62,7 @@ impl Nightly {
             (Vec::<Finding>::new(), Vec::new(), Vec::new());
         for Finished { run, spec, analysis } in &runs {
             // Waived ones are bisected too, since another commit of the night may be their cause.
-            let mut new = findings::of_run(*run, analysis, &known);
+            let mut new = findings::of_run(*run, analysis, &self.recorded(analysis, &known).await?);
             // What differs between a commit and itself is the fleet's noise.
             new.retain(|_| spec.base_commit != spec.head_commit);
             if !new.is_empty() {
@@ -87,7 +87,7 @@ impl Nightly {
         let mut references = self.stored_references(&suite).await?;
         for finished in self.finished(&night.status.reference_runs).await? {
             let Finished { run, spec, analysis } = &finished;
-            let mut new = findings::of_run(*run, analysis, &[]);
+            let mut new = findings::of_run(*run, analysis, &Recorded::new());
             if let Some(built) = &spec.base_built {
                 // A repeated run also has its cases on platforms where they were settled.
                 new.retain(|new| {
@@ -105,9 +105,7 @@ impl Nightly {
             } else {
                 // The run also has these cases on the architecture's other platforms.
                 let is_known = |key: &CaseKey| {
-                    found
-                        .iter()
-                        .any(|it: &Finding| it.effect.key == *key && it.good_artifact.is_empty())
+                    found.iter().any(|it: &Finding| it.effect.key == *key && !it.blames_toolchain())
                 };
                 new = Vec::from_iter(
                     new.iter()

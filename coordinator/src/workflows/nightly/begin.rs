@@ -167,10 +167,11 @@ impl Nightly {
         let mut groups = BTreeMap::<_, (BTreeSet<String>, BTreeSet<String>)>::new();
         for finding in self.findings(suite, Some(FindingState::Open)).await? {
             let least_rounds = if finding.effect.change.is_none() { ROUNDS_IF_BROKEN } else { 0 };
+            let is_of_toolchain = finding.blames_toolchain();
             let CaseKey { case, platform } = finding.effect.key;
             if archs.contains(&platform.arch) {
                 // What a toolchain has made slower is compared with the artifact of the run that found it.
-                let first_run = (!finding.good_artifact.is_empty()).then_some(finding.run);
+                let first_run = is_of_toolchain.then_some(finding.run);
                 let key =
                     (finding.good_commit, finding.size, finding.seed, least_rounds, first_run);
                 let (archs, cases) = groups.entry(key).or_default();
@@ -187,7 +188,15 @@ impl Nightly {
                 continue;
             }
             let first = match first_run {
-                Some(run) => self.runs.spec_of(run).await?,
+                Some(run) => match self.runs.spec_of(run).await {
+                    Ok(spec) => spec,
+                    Err(error) => {
+                        plan.notes.push(format!(
+                            "The findings of run {run} can only be accepted: {error:#}."
+                        ));
+                        continue;
+                    }
+                },
                 None => Spec::default(),
             };
             let recheck = Spec {

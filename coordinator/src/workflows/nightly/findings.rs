@@ -12,14 +12,13 @@ use primfleet_proto::journal::Spec;
 use super::{Nightly, waived};
 use crate::workflows::outcome::{Outcome, Reading, requested_rows};
 
-/// The cases that are worse at head, but for those that `known` has already. The caller numbers and
+/// The cases that are worse at head, but for those that are `recorded` already. The caller numbers and
 /// dates them.
 ///
 /// A waived one is accepted until its culprits are known. A muted one is open, or it would be
 /// forgotten when its mute ends.
-pub fn of_run(run: RunId, analysis: &Analysis, known: &[Finding]) -> Vec<Finding> {
+pub fn of_run(run: RunId, analysis: &Analysis, recorded: &Recorded) -> Vec<Finding> {
     let info = &analysis.data.info;
-    let recorded = recorded(analysis, known);
     let new =
         analysis.rows().filter(|(_, row)| row.is_worse() && !recorded.contains_key(&row.case));
     let finding = |(key, row): (CaseKey, &VerdictRow)| {
@@ -55,39 +54,57 @@ pub fn blame(finding: &mut Finding, culprits: &[&Culprit]) {
         culprits.iter().map(|&it| Culprit { cases: Vec::new(), ..it.clone() }).collect();
 }
 
-/// For the index of each case that is worse in a run, the newest of `known` that records that. It is
-/// from the same base or tip, as after a night that was cut short.
-pub fn recorded<'a>(analysis: &Analysis, known: &'a [Finding]) -> BTreeMap<usize, &'a Finding> {
+/// By the index of a case that is worse in a run: the findings that record that, oldest first.
+pub type Recorded<'a> = BTreeMap<usize, Vec<&'a Finding>>;
+
+/// A finding records a case if it is from the same base or tip, as after a night that was cut short.
+/// Otherwise several may do so together, if their culprits are among the run's `commits`.
+fn recorded<'a>(analysis: &Analysis, known: &'a [Finding], commits: &[String]) -> Recorded<'a> {
     let info = &analysis.data.info;
     let mut by_key = BTreeMap::<&CaseKey, Vec<&Finding>>::new();
-    for finding in known {
-        let is_alike =
-            finding.base_commit == info.base_commit || finding.head_commit == info.head_commit;
-        // What a toolchain did is no part of what a commit does.
-        if is_alike && (finding.good_artifact.is_empty() || finding.run.to_string() == info.run) {
-            by_key.entry(&finding.effect.key).or_default().push(finding);
-        }
+    // What a toolchain did is no part of what a commit does.
+    for finding in
+        known.iter().filter(|it| !it.blames_toolchain() || it.run.to_string() == info.run)
+    {
+        by_key.entry(&finding.effect.key).or_default().push(finding);
     }
+    let is_alike =
+        |it: &Finding| it.base_commit == info.base_commit || it.head_commit == info.head_commit;
+    let is_within = |it: &&Finding| {
+        matches!(it.state, FindingState::Open | FindingState::Accepted)
+            && it.blamed().iter().all(|culprit| commits.iter().any(|it| it == culprit.on_branch()))
+    };
     let worse = analysis.rows().filter(|(_, row)| row.is_worse());
     let recorded = worse.filter_map(|(key, row)| {
         let margin = analysis.data.cases[row.case].policy.smallest_effect;
-        let mut newest_first = by_key.get(&key)?.iter().rev();
-        Some((row.case, *newest_first.find(|finding| accounts_for(finding, row, margin))?))
+        let own = by_key.get(&key)?.iter().copied();
+        if let Some(alike) = own.clone().rfind(|it| is_alike(it) && accounts_for(it, row, margin)) {
+            return Some((row.case, vec![alike]));
+        }
+        let within = Vec::from_iter(own.filter(is_within));
+        add_up_to(&within, row, margin).then_some((row.case, within))
     });
     recorded.collect()
+}
+
+/// Whether what `findings` found is all that `row` shows, give or take `margin` for each.
+fn add_up_to(findings: &[&Finding], row: &VerdictRow, margin: f64) -> bool {
+    let changes = findings.iter().map(|it| it.effect.change);
+    if row.verdict != Verdict::Regressed {
+        return changes.into_iter().any(|change| change.is_none());
+    }
+    let found = changes.flatten().map(|change| (change + margin).ln_1p()).reduce(|a, b| a + b);
+    let least = row.metric_change.or(row.change_low).or(row.change);
+    least.zip(found).is_some_and(|(least, found)| least.ln_1p() <= found)
 }
 
 /// An open finding is measured again, whatever becomes of its case. An accepted one is not, so it
 /// accounts only for what was accepted, give or take `margin`.
 fn accounts_for(finding: &Finding, row: &VerdictRow, margin: f64) -> bool {
-    match (finding.state, finding.effect.change) {
-        (FindingState::Open, _) => true,
-        (FindingState::Accepted, None) => row.verdict != Verdict::Regressed,
-        (FindingState::Accepted, Some(accepted)) => {
-            let least = row.metric_change.or(row.change_low).or(row.change);
-            row.verdict == Verdict::Regressed && least.is_some_and(|it| it <= accepted + margin)
-        }
-        (FindingState::Fixed | FindingState::Removed, _) => false,
+    match finding.state {
+        FindingState::Open => true,
+        FindingState::Accepted => add_up_to(&[finding], row, margin),
+        FindingState::Fixed | FindingState::Removed => false,
     }
 }
 
@@ -184,7 +201,7 @@ fn is_left_with_accepted(finding: &Finding, row: &VerdictRow, known: &[Finding])
             && it.base_commit != finding.base_commit
             && it.effect.key == finding.effect.key
             && it.effect.metric.is_none()
-            && it.good_artifact.is_empty()
+            && !it.blames_toolchain()
     });
     let accepted: f64 = later.filter_map(|it| it.effect.change).map(f64::ln_1p).sum();
     let is_of_time = finding.effect.metric.is_none() && row.metric_change.is_none();
@@ -210,6 +227,22 @@ fn state_after(found: Option<f64>, row: &VerdictRow) -> FindingState {
 }
 
 impl Nightly {
+    /// Which of a run's worse cases the `known` findings have already.
+    pub(super) async fn recorded<'a>(
+        &self,
+        analysis: &Analysis,
+        known: &'a [Finding],
+    ) -> Result<Recorded<'a>> {
+        if !analysis.verdicts.iter().any(VerdictRow::is_worse) {
+            return Ok(Recorded::new());
+        }
+        let info = &analysis.data.info;
+        let (_, repository) = self.runs.suite(&info.suite)?;
+        // The repository may have lost the base.
+        let commits = repository.first_parents(Some(&info.base_commit), &info.head_commit).await;
+        Ok(recorded(analysis, known, &commits.unwrap_or_default()))
+    }
+
     /// Oldest first. An empty name means every suite.
     pub async fn findings(&self, suite: &str, state: Option<FindingState>) -> Result<Vec<Finding>> {
         let suite = self.runs.suite_or_all(suite)?;

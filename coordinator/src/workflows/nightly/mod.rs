@@ -26,7 +26,7 @@ use tokio::task::JoinSet;
 
 use crate::{
     engine::{Runs, StoredNight, wall_clock},
-    error::RequestError,
+    error::{RequestError, is_disk_full},
 };
 
 /// Short sleeps follow the wall clock when it is set, and notice nights started by hand.
@@ -34,6 +34,8 @@ const POLL: Duration = Duration::from_millis(500);
 /// A night that cannot start or go on is tried this often, this far apart, and then given up.
 const ATTEMPTS: u32 = 10;
 const RETRY_MS: Millis = 60_000;
+/// One that finds the disk full is tried this far apart, and never given up.
+const DISK_RETRY: Duration = Duration::from_secs(10);
 /// How a schedule's last entry begins while its night cannot start or go on.
 pub const HELD_UP: &str = "held up";
 /// A clock that is set back by less than this starts no night twice.
@@ -70,6 +72,12 @@ impl Nightly {
                 let mut pause = POLL;
                 match self.attend(&suite, scheduled).await {
                     Ok(()) => failures = 0,
+                    Err(error) if is_disk_full(&error) => {
+                        pause = self
+                            .record_failure(&suite, format!("{error:#}"), 0)
+                            .await
+                            .min(DISK_RETRY);
+                    }
                     Err(error) => {
                         failures += 1;
                         pause = self.record_failure(&suite, format!("{error:#}"), failures).await;

@@ -50,9 +50,8 @@ impl References {
                 reference.follow(finding);
             }
         }
-        let open = findings
-            .iter()
-            .filter(|it| it.state == FindingState::Open && it.good_artifact.is_empty());
+        let open =
+            findings.iter().filter(|it| it.state == FindingState::Open && !it.blames_toolchain());
         References { by_key, with_findings: open.map(|it| it.effect.key.clone()).collect() }
     }
 

@@ -40,15 +40,17 @@ impl Nightly {
         self.add_waivers_of_culprits(status, &mut analyses[status.runs.len()..]).await?;
         self.record_culprits(status, &analyses).await?;
         let (id, findings) = (status.night, self.findings(&status.suite, None).await?);
-        let reopened: usize =
-            analyses.iter_mut().map(|analysis| waived::revise(analysis, &findings)).sum();
-        let (own, of_references) = analyses.split_at(status.runs.len());
-        // A reference that cannot be compared tonight waits for another night.
-        let has_failed = of_references.iter().any(|it| {
-            findings::recorded(it, &findings)
-                .iter()
-                .any(|(&case, finding)| finding.night == id && it.verdicts[case].fails_run)
-        });
+        let (mut reopened, mut has_failed) = (0, false);
+        for analysis in &mut analyses {
+            let recorded = self.recorded(analysis, &findings).await?;
+            reopened += waived::revise(analysis, &recorded, id);
+            has_failed |= recorded.iter().any(|(&case, findings)| {
+                analysis.verdicts[case].fails_run && findings.iter().any(|it| it.night == id)
+            });
+        }
+        // A reference that cannot be compared tonight waits for another night, so its run fails this
+        // one only by a new finding.
+        let own = &analyses[..status.runs.len()];
         let exit_statuses =
             own.iter().map(Analysis::exit_status).chain(has_failed.then_some(ExitStatus::Failed));
         let exit_status = exit_statuses.max().unwrap_or_default();
@@ -161,9 +163,7 @@ impl Nightly {
         let (suite, night, now) = (night.suite.clone(), night.night, wall_clock());
         let recorded = self.runs.transact(move |store| {
             let findings = store.findings(Some(&suite), None)?.into_iter();
-            for mut finding in
-                findings.filter(|it| it.night == night && it.good_artifact.is_empty())
-            {
+            for mut finding in findings.filter(|it| it.night == night && !it.blames_toolchain()) {
                 if let Some(blame) = blame.get(&finding.effect.key) {
                     blame.apply(&mut finding, now);
                     store.save_finding(&finding)?;

@@ -3,11 +3,11 @@
 //! Both sides of a run have one toolchain, so no night's own run can show that. But where its base is
 //! not the artifact that the last night measured, the two can be compared.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::Result;
 use primfleet_analysis::model::PlatformInfo;
-use primfleet_model::{Culprit, Effect, Night, Verdict, format::shortened};
+use primfleet_model::{Culprit, Effect, Night, RunId, Verdict, format::shortened};
 use primfleet_proto::{Built, Recipe, journal::Spec};
 
 use super::{Nightly, assess::Finished, references::follow_up};
@@ -34,14 +34,13 @@ impl Nightly {
         notes: &mut Vec<String>,
     ) -> Result<Vec<Spec>> {
         let (model, mut specs) = (&tonight.spec, Vec::new());
+        let mut last_builds = self.last_builds(model, notes).await?;
         for arch in &model.archs {
             let Some(now) = platform(tonight, arch).filter(|it| !it.base_artifact.is_empty())
             else {
                 continue;
             };
-            let Some(LastBuild { commit, info: before, recipe }) =
-                self.last_build(model.suite(), arch).await?
-            else {
+            let Some(LastBuild { commit, info: before, recipe }) = last_builds.remove(arch) else {
                 continue;
             };
             let base_recipe = Some(recipe)
@@ -101,14 +100,16 @@ impl Nightly {
         for night in self.measured_nights(suite).await?.iter().take(ATTEMPTS) {
             let mut runs = Vec::new();
             for &run in &night.reference_runs {
-                runs.push((run, self.runs.spec_of(run).await?));
+                runs.extend(self.runs.spec_of(run).await.map(|spec| (run, spec)));
             }
             runs.retain(|(_, spec)| spec.base_built.is_some());
             recent.push(runs);
         }
         let mut specs = Vec::new();
         for (run, spec) in recent.first().into_iter().flatten() {
-            let analysis = self.runs.outcome(*run).await?;
+            let Some(Finished { analysis, .. }) = self.earlier_run(*run, notes).await else {
+                continue;
+            };
             let in_doubt = analysis.rows().filter(|(_, row)| row.verdict == Verdict::Inconclusive);
             let in_doubt = BTreeSet::from_iter(in_doubt.map(|(key, _)| key.case));
             if in_doubt.is_empty() {
@@ -138,23 +139,45 @@ impl Nightly {
         Ok(nights)
     }
 
-    async fn last_build(&self, suite: &str, arch: &str) -> Result<Option<LastBuild>> {
-        for night in self.measured_nights(suite).await? {
-            for earlier in self.finished(&night.runs).await? {
+    /// By architecture, for those of `tonight` that have one.
+    async fn last_builds(
+        &self,
+        tonight: &Spec,
+        notes: &mut Vec<String>,
+    ) -> Result<BTreeMap<String, LastBuild>> {
+        let mut found = BTreeMap::new();
+        for night in self.measured_nights(tonight.suite()).await? {
+            for &run in &night.runs {
+                let lacking = tonight.archs.iter().filter(|arch| !found.contains_key(*arch));
+                let lacking = Vec::from_iter(lacking);
+                if lacking.is_empty() {
+                    return Ok(found);
+                }
+                let Some(earlier) = self.earlier_run(run, notes).await else { continue };
                 let problems = &earlier.analysis.data.info.problems;
-                if let Some(info) = platform(&earlier, arch)
-                    && problems.iter().all(|problem| problem.arch != arch)
-                {
-                    let (commit, info) = (night.head_commit, info.clone());
-                    return Ok(earlier.spec.recipe.map(|recipe| LastBuild {
-                        commit,
-                        info,
-                        recipe,
-                    }));
+                for arch in lacking {
+                    if let (Some(info), Some(recipe)) =
+                        (platform(&earlier, arch), &earlier.spec.recipe)
+                        && problems.iter().all(|problem| problem.arch != *arch)
+                    {
+                        let (commit, info, recipe) =
+                            (night.head_commit.clone(), info.clone(), recipe.clone());
+                        found.insert(arch.clone(), LastBuild { commit, info, recipe });
+                    }
                 }
             }
         }
-        Ok(None)
+        Ok(found)
+    }
+
+    /// A run of an earlier night. One that cannot be read is a note, and does not hold up this night.
+    async fn earlier_run(&self, run: RunId, notes: &mut Vec<String>) -> Option<Finished> {
+        let read = self.finished(&[run]).await;
+        read.inspect_err(|error| {
+            notes.push(format!("Run {run}, of an earlier night, cannot be read: {error:#}"))
+        })
+        .ok()?
+        .pop()
     }
 }
 

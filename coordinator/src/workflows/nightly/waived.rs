@@ -6,7 +6,7 @@
 use primfleet_analysis::Analysis;
 use primfleet_model::{Finding, FindingState, Waiver};
 
-use super::findings;
+use super::findings::Recorded;
 
 /// One culprit's part in a finding.
 pub struct Step<'a> {
@@ -59,18 +59,26 @@ pub fn allowing<'a>(total: f64, steps: &[Step], waivers: &[&'a Waiver]) -> Optio
     (each_fits && all_fit).then(|| used.into_iter().map(|(waiver, _)| waiver).collect())
 }
 
-/// Makes a run's rows agree with their findings on what is waived. Returns how many lose a waiver.
-pub fn revise(analysis: &mut Analysis, findings: &[Finding]) -> usize {
+/// Makes the rows of a run of `night` agree with their findings on what is waived or accepted. Returns
+/// how many lose a waiver.
+pub fn revise(analysis: &mut Analysis, recorded: &Recorded, night: u64) -> usize {
     let mut lost = 0;
-    for (case, finding) in findings::recorded(analysis, findings) {
+    for (&case, findings) in recorded {
         let row = &mut analysis.verdicts[case];
-        if is_waived(finding) && row.waiver.is_none() {
-            (row.waiver, row.fails_run) = (Some(finding.reason.clone()), false);
+        let reasons = || Vec::from_iter(findings.iter().map(|it| it.reason.as_str())).join("; ");
+        let was_accepted = |it: &&Finding| it.state == FindingState::Accepted && it.night < night;
+        if row.waiver.is_some() {
+            if findings.iter().any(|it| it.state == FindingState::Open) {
+                (row.waiver, row.fails_run) = (None, !row.muted);
+                row.reason += "; but that waiver does not cover the culprit";
+                lost += 1;
+            }
+        } else if findings.iter().all(|it| is_waived(it)) {
+            (row.waiver, row.fails_run) = (Some(reasons()), false);
             row.reason += "; but each culprit is within its own waiver";
-        } else if finding.state == FindingState::Open && row.waiver.is_some() {
-            (row.waiver, row.fails_run) = (None, !row.muted);
-            row.reason += "; but that waiver does not cover the culprit";
-            lost += 1;
+        } else if findings.iter().all(was_accepted) {
+            (row.waiver, row.fails_run) = (Some(reasons()), false);
+            row.reason += "; but an earlier night found that, and it was accepted";
         }
     }
     lost

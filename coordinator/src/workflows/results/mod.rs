@@ -170,15 +170,13 @@ pub fn run_of(files: &[ImportedFile]) -> Result<RunData, String> {
                     file.name, result.case
                 ));
             }
-            let (side, invocation) = (Side::Head, invocation.clone());
-            data.measurements.push(Measurement {
+            data.measurements.push(Measurement::new(
                 case,
-                side,
+                Side::Head,
                 round,
-                invocation,
+                invocation.clone(),
                 result,
-                discarded: None,
-            });
+            ));
         }
     }
     let share = 1.0 / data.info.platforms.len() as f64;

@@ -105,9 +105,6 @@ impl Half {
             let name = case.case.strip_prefix(&format!("{from}/")).filter(|_| !from.is_empty());
             case.case = format!("{to}/{}", name.unwrap_or(&case.case));
         }
-        for measurement in &mut self.data.measurements {
-            measurement.result.case.clone_from(&self.data.cases[measurement.case].case);
-        }
     }
 }
 
@@ -180,8 +177,8 @@ fn to_time_per_call(data: &mut RunData, other: &RunData) {
         per_call.filter_map(|m| Some((&other.cases[m.case].case, m.result.items?))).collect();
     for measurement in data.measurements.iter_mut().filter(|m| m.result.method == PER_ITEM) {
         if let Some(&items) = counts.get(&data.cases[measurement.case].case) {
-            let result = &mut measurement.result;
-            result.samples_ns.iter_mut().for_each(|ns| *ns *= items);
+            measurement.samples_ns.iter_mut().for_each(|ns| *ns *= items);
+            let result = measurement.result_mut();
             (result.items, result.bytes) = (Some(items), result.bytes.map(|bytes| bytes * items));
             result.method.clear();
         }
@@ -196,7 +193,7 @@ fn match_methods(base: &mut RunData, head: &mut RunData) -> Option<String> {
     if states(base) == states(head) || !is_timed(base) || !is_timed(head) {
         return None;
     }
-    let results = base.measurements.iter_mut().chain(&mut head.measurements).map(|m| &mut m.result);
-    results.filter(|result| is_native(&result.method)).for_each(|result| result.method.clear());
+    let all = base.measurements.iter_mut().chain(&mut head.measurements);
+    all.filter(|m| is_native(&m.result.method)).for_each(|m| m.result_mut().method.clear());
     Some("different harnesses timed the sides: a change includes that of their methods".into())
 }

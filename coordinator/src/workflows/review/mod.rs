@@ -122,7 +122,10 @@ impl Reviewer {
         let (mut platforms, mut left_out, mut notes) = (BTreeMap::new(), 0, Vec::new());
         for night in &nights {
             for &run in night.reference_runs.iter().chain(&night.runs) {
-                let spec = self.0.spec_of(run).await?;
+                let unread =
+                    |error| format!("Run {run} is left out, since it cannot be read: {error:#}");
+                let spec = self.0.spec_of(run).await.map_err(|error| notes.push(unread(error)));
+                let Ok(spec) = spec else { continue };
                 // Of the reference runs, only a whole one of a toolchain shows what no night's own does.
                 let is_wanted = if night.runs.contains(&run) {
                     spec.base_commit != spec.head_commit
@@ -132,9 +135,13 @@ impl Reviewer {
                 if is_wanted {
                     // The repository may have lost the base.
                     let own = repository.first_parents(Some(&spec.base_commit), &spec.head_commit);
-                    let (own, analysis) =
-                        (own.await.unwrap_or_default(), self.0.outcome(run).await?);
-                    left_out += add_run(&mut platforms, &analysis, &own, &mut notes, named);
+                    let own = own.await.unwrap_or_default();
+                    match self.0.outcome(run).await {
+                        Ok(analysis) => {
+                            left_out += add_run(&mut platforms, &analysis, &own, &mut notes, named)
+                        }
+                        Err(error) => notes.push(unread(error)),
+                    }
                 }
             }
         }
@@ -158,7 +165,7 @@ impl Reviewer {
         let nights = Vec::from_iter(nights.iter().map(|night| night.night));
         let mut findings = Nightly { runs: self.0.clone() }.findings(&suite.name, None).await?;
         findings.retain(|finding| {
-            if finding.causes.is_empty() || !finding.good_artifact.is_empty() {
+            if finding.causes.is_empty() || finding.blames_toolchain() {
                 return nights.contains(&finding.night);
             }
             finding

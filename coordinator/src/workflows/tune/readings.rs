@@ -26,7 +26,7 @@ impl<'a> Readings<'a> {
         };
         for measured in &data.measurements {
             let key = (measured.side, data.cases[measured.case].case.as_str());
-            let kind = match measured.result.status() {
+            let kind = match measured.result.status {
                 // A wrong result that does not repeat may be a race in the kernel.
                 Status::Wrong => CandidateStatus::Wrong,
                 _ if measured.discarded.is_some() => continue,

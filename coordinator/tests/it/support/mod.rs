@@ -171,7 +171,7 @@ impl Scratch {
 
 /// A running `coordinator serve`.
 pub struct Served<'a> {
-    scratch: &'a Scratch,
+    pub scratch: &'a Scratch,
     pub url: String,
     pub process: Process,
 }
@@ -180,6 +180,12 @@ impl Served<'_> {
     /// Runs a client command against this coordinator.
     pub fn run(&self, args: &[&str]) -> Ran {
         Ran::of(self.scratch.command("coordinator", args).env("PRIMFLEET_COORDINATOR", &self.url))
+    }
+
+    /// Starts a client command, whose output is added to the file `log`.
+    pub fn spawn(&self, log: &str, args: &[&str]) -> Process {
+        let mut command = self.scratch.command("coordinator", args);
+        self.scratch.spawn(log, command.env("PRIMFLEET_COORDINATOR", &self.url))
     }
 
     /// Starts agents, and returns once they have all registered.
@@ -203,6 +209,12 @@ impl Served<'_> {
 pub struct Process {
     pub child: Child,
     pub log: PathBuf,
+}
+
+impl Process {
+    pub fn wait_until_it_says(&self, text: &str) {
+        wait_until(text, || fs::read_to_string(&self.log).unwrap().contains(text));
+    }
 }
 
 impl Drop for Process {

@@ -22,7 +22,7 @@ pub fn assert_whole_rounds(data: &RunData, cases: usize, rounds: u32) {
             assert_eq!(pair.iter().filter(|one| one.side == Side::Base).count(), 1);
             assert_eq!(pair[0].invocation.device, pair[1].invocation.device);
             assert!(
-                pair.iter().all(|one| one.result.status() == Status::Ok && one.discarded.is_none())
+                pair.iter().all(|one| one.result.status == Status::Ok && one.discarded.is_none())
             );
         }
     }

@@ -52,7 +52,7 @@ fn a_flaky_suite_fails_nothing_is_still_timed_and_costs_the_fleet_no_device() {
     );
     let failures: u32 =
         analysis.verdicts.iter().map(|row| row.base_failures + row.head_failures).sum();
-    let sent = analysis.data.measurements.iter().filter(|m| m.result.status() == Status::Failed);
+    let sent = analysis.data.measurements.iter().filter(|m| m.result.status == Status::Failed);
     assert_eq!(failures as usize, sent.count());
     assert!(["a.0", "b.0", "c.0"].iter().all(|device| rig.device(device).0 == "idle"));
 }

@@ -1,5 +1,6 @@
 //! The scheduler, driven by stand-in agents in simulated time.
 
+mod blame;
 mod gate;
 pub mod rig;
 mod rules;

@@ -83,7 +83,7 @@ impl Rig {
                 }
                 Record::AgentForgotten(id) => drop(self.disk.agents.remove(&id)),
                 Record::Device(device) => {
-                    drop(self.disk.devices.insert(device.device.clone(), device))
+                    drop(self.disk.devices.insert(device.device.clone(), *device))
                 }
                 Record::Build { key, built } => drop(self.disk.builds.insert(key, built)),
             }

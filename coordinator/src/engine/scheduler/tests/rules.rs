@@ -33,24 +33,24 @@ impl Rig {
         (rig, run)
     }
 
-    fn acquire(&mut self, device: &str) -> Option<Lease> {
+    pub fn acquire(&mut self, device: &str) -> Option<Lease> {
         self.scheduler.idle(agent_of(device), device).unwrap();
         let lease = self.scheduler.acquire(agent_of(device), device, &self.disk);
         self.commit();
         lease
     }
 
-    fn complete(&mut self, device: &str, lease: &Lease, outcome: Outcome) -> bool {
+    pub fn complete(&mut self, device: &str, lease: &Lease, outcome: Outcome) -> bool {
         let accepted = self.scheduler.complete(agent_of(device), lease.id, outcome, &self.disk);
         self.commit();
         accepted
     }
 
-    fn succeed(&mut self, device: &str, lease: &Lease) -> bool {
+    pub fn succeed(&mut self, device: &str, lease: &Lease) -> bool {
         self.complete(device, lease, self.outcome(lease, fine))
     }
 
-    fn build_both(&mut self, device: &str) {
+    pub fn build_both(&mut self, device: &str) {
         for _ in 0..2 {
             let lease = self.acquire(device).unwrap();
             assert!(built_commit(&lease).is_some());
@@ -196,7 +196,7 @@ fn a_case_that_fails_on_two_nodes_is_the_commits_fault() {
         analysis.verdicts.iter().map(|row| row.verdict).collect::<Vec<_>>(),
         [Verdict::Broken, Verdict::Unchanged]
     );
-    let failures = analysis.data.measurements.iter().filter(|m| m.result.status() == Status::Wrong);
+    let failures = analysis.data.measurements.iter().filter(|m| m.result.status == Status::Wrong);
     let hosts: std::collections::BTreeSet<_> =
         failures.map(|m| m.invocation.hostname.as_str()).collect();
     assert_eq!(hosts, ["a", "b"].into());
@@ -242,7 +242,10 @@ fn a_fault_on_every_device_ends_the_run_and_blames_none() {
         let devices: Vec<_> = nodes.iter().map(|name| format!("{name}.0")).collect();
         let devices: Vec<_> = devices.iter().map(String::as_str).collect();
         rig.work(&devices, |_, _, _| {
-            Outcome::NodeFault(NodeFault { reason: "the disk is full".into() })
+            Outcome::NodeFault(NodeFault {
+                reason: "the disk is full".into(),
+                ..Default::default()
+            })
         });
         let analysis = rig.analysis(run);
         assert_eq!(analysis.exit_status().code(), 3);
@@ -289,6 +292,53 @@ fn each_platform_of_an_architecture_gets_its_own_verdicts() {
             data.info.platforms[data.cases[measurement.case].platform].platform.partition == "CPX";
         assert_eq!(partitioned, measurement.invocation.hostname == "b");
     }
+}
+
+#[test]
+fn a_run_that_is_stuck_does_not_keep_the_nightly_from_building() {
+    let (mut rig, stuck) = Rig::with_run(1, &["a"]);
+    let mut other = node("b", "gfx942", 1);
+    other.devices[0].partition = "CPX".into();
+    rig.scheduler.register(other);
+    rig.build_both("a.0");
+    rig.scheduler.leave("b");
+    let night = rig.submit(Spec { background: true, ..spec("old", "tip", &["gfx942"]) });
+    rig.work_well(&["a.0"]);
+    assert_eq!([rig.has_ended(stuck), rig.has_ended(night)], [false, true]);
+}
+
+#[test]
+fn a_shard_that_never_ends_does_not_idle_its_node_for_a_build() {
+    let mut rig = Rig::new(1, 8);
+    rig.scheduler.register(node("a", "gfx942", 2));
+    rig.submit(spec("base", "head", &["gfx942"]));
+    rig.build_both("a.0");
+    let endless = rig.acquire("a.0").unwrap().id;
+    rig.submit(spec("base", "unbuilt", &["gfx942"]));
+    let built = rig.submit(spec("head", "base", &["gfx942"]));
+    for minute in 0..6 {
+        rig.work_well(&["a.1"]);
+        assert_eq!(rig.has_ended(built), minute == 5);
+        rig.scheduler.heartbeat("a", &[endless]).unwrap();
+        rig.advance(60_000);
+    }
+}
+
+#[test]
+fn a_run_from_a_clock_that_was_ahead_keeps_its_own_time_limit() {
+    let (mut rig, _) = Rig::with_run(1, &["a"]);
+    let ahead = 365 * 86_400_000;
+    let dated = Spec {
+        submitted_unix_ms: ahead,
+        deadline_unix_ms: ahead + 5000,
+        ..spec("a", "b", &["gfx942"])
+    };
+    let run = rig.submit(dated);
+    rig.restart();
+    rig.advance(4999);
+    assert!(!rig.has_ended(run));
+    rig.advance(1);
+    assert_eq!(rig.analysis(run).data.info.finished_unix_ms, ahead + 5000);
 }
 
 #[test]

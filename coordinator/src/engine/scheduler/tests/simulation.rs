@@ -1,5 +1,6 @@
 //! Random fleets under random faults. Whatever happens, every case must end exactly once, no
-//! acknowledged result may be lost, and no refused one may count.
+//! acknowledged result may be lost, and no refused one may count. Nobody restores a device: each
+//! must return by itself once it works, and none may be quarantined that has had no fault of its own.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -13,7 +14,10 @@ use primfleet_proto::{
 use rand::{Rng, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 
-use super::rig::{LEASE_MS, Rig, node, spec};
+use super::{
+    rig::{LEASE_MS, Rig, node, spec},
+    rules::built_commit,
+};
 use crate::engine::scheduler::{Millis, RunId};
 
 const SCHEDULES: u64 = 10_000;
@@ -21,6 +25,7 @@ const STEP_MS: Millis = LEASE_MS / 6;
 /// Faults stop after this many steps, and the runs must end within the rest.
 const STEPS_WITH_FAULTS: u32 = 60;
 const STEPS: u32 = 600;
+const FAULT: &str = "the work failed";
 const ARCHS: [&str; 2] = ["gfx90a", "gfx942"];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -33,6 +38,9 @@ enum Fault {
     RequestLost,
     AnswerLost,
     OnNode,
+    DeviceDown,
+    TransferFailed,
+    Quarantined,
     ArtifactLost,
     LateOutcomeRefused,
 }
@@ -64,6 +72,10 @@ struct World<'a> {
     fault_rate: f64,
     /// Shards whose outcome the scheduler accepted and committed, whether or not the agent heard.
     acknowledged: BTreeSet<u64>,
+    /// By device: until when it can do nothing. Every device that has had a fault of its own is here.
+    down_until: BTreeMap<String, Millis>,
+    /// The leases that quarantined devices were given.
+    probes: BTreeSet<u64>,
     seen: &'a mut BTreeMap<Fault, u64>,
 }
 
@@ -118,7 +130,7 @@ impl World<'_> {
         // A stalled agent may finish and report before its next heartbeat tells it to stop.
         for device in 0..agent.running.len() {
             if let Some(lease) = agent.running[device].take_if(|_| self.rng.random_bool(0.7)) {
-                agent.spool.push((lease.id, self.outcome(&lease)));
+                agent.spool.push((lease.id, self.outcome(&agent.info.devices[device].id, &lease)));
             }
         }
         agent.spool.retain(|(lease, outcome)| !self.deliver(name, *lease, outcome));
@@ -140,7 +152,16 @@ impl World<'_> {
                 rig.scheduler.acquire(name, &device.id, &rig.disk)
             });
             *slot = offer.filter(|(_, heard)| *heard).and_then(|(lease, _)| lease);
+            if let Some(lease) = slot
+                && self.is_quarantined(&device.id)
+            {
+                self.probes.insert(lease.id);
+            }
         }
+    }
+
+    fn is_quarantined(&self, device: &str) -> bool {
+        self.rig.scheduler.fleet.quarantined().any(|record| record.device == device)
     }
 
     /// Returns whether the agent may forget the outcome.
@@ -150,7 +171,7 @@ impl World<'_> {
         else {
             return false;
         };
-        if accepted && matches!(outcome, Outcome::Measured(_)) {
+        if accepted && matches!(outcome, Outcome::Measured(_)) && !self.probes.contains(&lease) {
             assert!(self.acknowledged.insert(lease), "lease {lease} was accepted twice");
         }
         *self.seen.entry(Fault::LateOutcomeRefused).or_default() +=
@@ -158,10 +179,26 @@ impl World<'_> {
         heard
     }
 
-    /// ArchRunId head, case 0 is slower and case 1 is wrong.
-    fn outcome(&mut self, lease: &Lease) -> Outcome {
-        if self.happens(Fault::OnNode, 0.3) {
-            return Outcome::NodeFault(NodeFault { reason: "the disk is full".into() });
+    /// At head, case 0 is slower and case 1 is wrong. The commit `huge` exhausts any node's memory.
+    fn outcome(&mut self, device: &str, lease: &Lease) -> Outcome {
+        let fault = |coordinator_failed| {
+            Outcome::NodeFault(NodeFault { reason: FAULT.into(), coordinator_failed })
+        };
+        let now = self.rig.scheduler.now();
+        if self.happens(Fault::DeviceDown, 0.2) {
+            self.down_until.insert(device.into(), now + self.rng.random_range(0..5 * LEASE_MS));
+        }
+        if self.happens(Fault::OnNode, 0.2)
+            || self.down_until.get(device).is_some_and(|&until| now < until)
+        {
+            self.down_until.entry(device.into()).or_default();
+            return fault(false);
+        }
+        if self.happens(Fault::TransferFailed, 0.2) {
+            return fault(true);
+        }
+        if built_commit(lease) == Some("huge") {
+            return fault(false);
         }
         if let Some(Work::Shard(shard)) = &lease.work
             && self.happens(Fault::ArtifactLost, 0.2)
@@ -193,7 +230,7 @@ impl World<'_> {
         let data = &analysis.data;
         // Three node faults in a row on a lone device end its part of the run, by design.
         assert!(
-            data.info.problems.iter().all(|problem| problem.message.contains("the disk is full")),
+            data.info.problems.iter().all(|problem| problem.message.contains(FAULT)),
             "{:?}",
             data.info.problems
         );
@@ -256,25 +293,33 @@ fn simulate(seed: u64, seen: &mut BTreeMap<Fault, u64>) {
     if rng.random_bool(0.3) {
         runs.push(rig.submit(spec("base", "other", archs)));
     }
+    if rng.random_bool(0.1) {
+        runs.push(rig.submit(spec("base", "huge", archs)));
+    }
     let fault_rate = rng.random_range(0.01..0.2);
-    let mut world = World { rig, rng, fault_rate, acknowledged: BTreeSet::new(), seen };
+    let (acknowledged, down_until, probes) = Default::default();
+    let mut world = World { rig, rng, fault_rate, acknowledged, down_until, probes, seen };
+    let mut quarantined = BTreeSet::new();
 
     for step in 0..STEPS {
-        if runs.iter().all(|&run| world.rig.has_ended(run)) {
+        let now_quarantined = Vec::from_iter(world.rig.scheduler.fleet.quarantined());
+        if now_quarantined.is_empty() && runs.iter().all(|&run| world.rig.has_ended(run)) {
             break;
         }
+        quarantined.extend(now_quarantined.into_iter().map(|record| record.device.clone()));
         if step == STEPS_WITH_FAULTS {
             world.fault_rate = 0.0;
-            // An operator restores whatever was quarantined.
-            agents
-                .iter()
-                .for_each(|agent| drop(world.rig.scheduler.set_drained(&agent.info.agent, None)));
         }
         if world.happens(Fault::CoordinatorKilled, 0.5) {
             world.rig.restart();
         }
         agents.iter_mut().for_each(|agent| world.step(agent));
         world.rig.advance(STEP_MS);
+    }
+    for device in quarantined {
+        assert!(world.down_until.contains_key(&device), "{device} was healthy");
+        assert!(!world.is_quarantined(&device), "{device} has not returned");
+        *world.seen.entry(Fault::Quarantined).or_default() += 1;
     }
     let kept: BTreeSet<u64> = runs.iter().flat_map(|&run| world.check(run)).collect();
     assert_eq!(kept, world.acknowledged);
@@ -289,7 +334,7 @@ fn every_case_ends_exactly_once_and_no_acknowledged_result_is_lost() {
     }
     println!("{SCHEDULES} fault schedules: {seen:?}");
     assert!(
-        seen.len() == 10 && seen.values().all(|&count| count > 1000),
+        seen.len() == 13 && seen.values().all(|&count| count > 500),
         "some fault is too rare: {seen:?}"
     );
 }
