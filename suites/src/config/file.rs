@@ -56,6 +56,8 @@ struct SuiteTable {
     #[serde(default, deserialize_with = "variants::wrapper")]
     wrapper: Option<String>,
     #[serde(default)]
+    network: bool,
+    #[serde(default)]
     variant: BTreeMap<String, VariantTable>,
     #[serde(default)]
     case: Vec<CheckedCases>,
@@ -236,6 +238,7 @@ impl SuiteTable {
             workdir: self.workdir,
             env: self.env,
             wrapper: self.wrapper.unwrap_or_default(),
+            network: self.network,
             commands: cases::of_suite(self.harness, self.case)?,
             ..Recipe::default()
         };

@@ -141,6 +141,8 @@ pub struct Slurm {
     pub coordinator: Option<String>,
     #[serde(default)]
     pub agent_args: Vec<String>,
+    /// Whether agents are given `--sandbox`. Without the key they are not, and `serve` warns of that.
+    pub sandbox: Option<bool>,
 }
 
 impl Config {

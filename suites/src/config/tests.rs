@@ -40,6 +40,12 @@ fn values_are_read_with_their_units() {
 }
 
 #[test]
+fn a_suite_that_asks_for_the_network_has_it_in_each_variant() {
+    assert!(!suite("").recipe().network);
+    assert!(suite("network = true\n[suite.a.variant.v]").variant("v").unwrap().network);
+}
+
+#[test]
 fn later_policies_override_earlier_ones_key_by_key() {
     let suite = suite(
         "resolution = '3%'\nmax_rounds = 20\n\
