@@ -10,7 +10,7 @@ use primfleet_suites::parse_size;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::sync::CancellationToken;
 
-use crate::{Endpoint, Options, logging};
+use crate::{Endpoint, Options, logging, sandbox};
 
 /// Bad usage, or a setting that the agent cannot work with.
 const UNUSABLE: u8 = 2;
@@ -37,6 +37,15 @@ struct Arguments {
     /// Measure nothing, and build for the architectures of --arch in place of their GPU nodes
     #[arg(long, requires = "arch")]
     build_only: bool,
+    /// Run builds and binaries under bubblewrap, where they see only their own folders and device
+    #[arg(long)]
+    sandbox: bool,
+    /// Also let the sandbox read this file or folder; may be repeated
+    #[arg(long, value_name = "PATH", requires = "sandbox")]
+    sandbox_show: Vec<PathBuf>,
+    /// Let every sandboxed build write this folder, and so affect later builds; may be repeated
+    #[arg(long, value_name = "DIR", requires = "sandbox")]
+    sandbox_share: Vec<PathBuf>,
     /// Where sys and dev are, for trying the agent on a copy of a node's sysfs
     #[arg(long, value_name = "DIR", default_value = "/", hide = true)]
     system_root: PathBuf,
@@ -55,6 +64,9 @@ struct Arguments {
     /// The most disk for build trees [default: 100GiB]
     #[arg(long, value_name = "SIZE", value_parser = parse_size)]
     build_cache: Option<u64>,
+    /// How long work waits for room on a full disk before it goes elsewhere [default: 10m]
+    #[arg(long, value_name = "DURATION", value_parser = humantime::parse_duration)]
+    disk_wait: Option<Duration>,
     /// The temperatures, in °C, within which a round starts [default: 0-80]
     #[arg(long, value_name = "LOW-HIGH", value_parser = parse_band)]
     temperature: Option<RangeInclusive<f64>>,
@@ -74,6 +86,10 @@ struct Arguments {
 
 /// Runs the `agent` command with this process's arguments.
 pub fn main() -> ExitCode {
+    if env::args_os().skip(1).eq([sandbox::init::FLAG]) {
+        let ran = sandbox::init::run().inspect_err(|error| eprintln!("agent: {error}"));
+        return ran.map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS);
+    }
     let arguments = Arguments::parse();
     if let Some(shell) = arguments.completions {
         let mut script = Vec::new();
@@ -111,12 +127,16 @@ impl Arguments {
         options.software = self.software;
         options.archs = self.arch;
         options.build_only = self.build_only;
+        options.sandbox = self.sandbox;
+        options.sandbox_show = self.sandbox_show;
+        options.sandbox_share = self.sandbox_share;
         options.system_root = self.system_root;
         options.idle_exit = self.idle_exit;
         options.slurm_job = self.slurm_job;
         options.toolchain_command = self.toolchain_command;
         options.artifact_cache = self.artifact_cache.unwrap_or(options.artifact_cache);
         options.build_cache = self.build_cache.unwrap_or(options.build_cache);
+        options.disk_wait = self.disk_wait.unwrap_or(options.disk_wait);
         options.health.celsius = self.temperature.unwrap_or(options.health.celsius);
         options.health.wait = self.health_wait.unwrap_or(options.health.wait);
         options.health.redos = self.redos.unwrap_or(options.health.redos);
@@ -156,7 +176,7 @@ mod tests {
                 spelt_out.push(format!("--{flag}={}", default.trim_end_matches(']')));
             }
         }
-        assert_eq!(spelt_out.len(), 8);
+        assert_eq!(spelt_out.len(), 9);
         let explicit = Arguments::parse_from(spelt_out).options().unwrap();
         assert_eq!(format!("{bare:?}"), format!("{explicit:?}"));
     }

@@ -1,4 +1,5 @@
-//! Starts a build or a binary with its suite's `env`, and behind its `wrapper`.
+//! Starts a build or a binary with its suite's `env`, and behind its `wrapper`. A sandbox goes
+//! around all of that.
 //!
 //! A wrapper may clear the environment, choose another working directory, and have a daemon start the
 //! process, as `docker run` does. So a script inside the wrapper sets all of that again. It also reads a
@@ -20,7 +21,10 @@ use primfleet_proto::{
 };
 use regex::Regex;
 
-use crate::process::{self, Process, TAG_VARIABLE};
+use crate::{
+    process::{self, Process, TAG_VARIABLE},
+    sandbox::{Access, Instance, Sandbox},
+};
 
 const LIBRARY_PATH: &str = "LD_LIBRARY_PATH";
 
@@ -50,6 +54,9 @@ pub struct Launcher<'a> {
     /// The agent's data directory, which holds all of the other folders.
     pub mount: &'a Path,
     pub scratch: &'a Path,
+    pub sandbox: Option<&'a Sandbox>,
+    /// What the process may use, if there is a sandbox.
+    pub access: Access,
 }
 
 impl Launcher<'_> {
@@ -64,7 +71,13 @@ impl Launcher<'_> {
             process::command(if is_wrapped { "/bin/sh".as_ref() } else { program.as_ref() });
         command.env(ROOT_VARIABLE, &self.root);
         set_own(&mut command);
-        if is_wrapped { self.wrapped(command, program.as_ref()) } else { self.direct(command) }
+        let mut sandbox = self.sandbox.map(|sandbox| sandbox.instance(&self.access)).transpose()?;
+        let process = if is_wrapped {
+            self.wrapped(command, program.as_ref(), sandbox.as_mut())?
+        } else {
+            self.direct(command)?
+        };
+        Ok(Process { sandbox, ..process })
     }
 
     pub fn shell(&self, script: &str, set_own: impl FnOnce(&mut Command)) -> Result<Process> {
@@ -96,7 +109,12 @@ impl Launcher<'_> {
         }
     }
 
-    fn wrapped(&self, mut command: Command, program: &OsStr) -> Result<Process> {
+    fn wrapped(
+        &self,
+        mut command: Command,
+        program: &OsStr,
+        sandbox: Option<&mut Instance>,
+    ) -> Result<Process> {
         let mut script = format!("export {TAG_VARIABLE}=\"$1\"\nshift\n");
         for (name, value) in &self.recipe.env {
             let parts = around_own_name(name, value).into_iter().map(quote);
@@ -114,7 +132,11 @@ impl Launcher<'_> {
             script +=
                 &format!("export {LIBRARY_PATH}={own}\"${{{LIBRARY_PATH}:+:${LIBRARY_PATH}}}\"\n");
         }
-        let pipe = self.scratch.join(format!("lifeline-{:016x}", rand::random::<u64>()));
+        let name = format!("lifeline-{:016x}", rand::random::<u64>());
+        let pipe = match sandbox {
+            Some(sandbox) => sandbox.add_file(&name),
+            None => self.scratch.join(name),
+        };
         mkfifo(&pipe, Mode::from_bits_truncate(0o666)).context("cannot make a named pipe")?;
         let lifeline = File::options().read(true).write(true).open(&pipe)?;
 
@@ -133,7 +155,7 @@ impl Launcher<'_> {
             .arg(pipe)
             .arg(program);
         command.env(MOUNT_VARIABLE, self.mount).env("PWD", &self.root).current_dir(&self.root);
-        Ok(Process { command, lifeline: Some(lifeline), output: None })
+        Ok(Process { lifeline: Some(lifeline), ..command.into() })
     }
 }
 

@@ -10,6 +10,7 @@ mod link;
 pub mod logging;
 mod options;
 mod process;
+mod sandbox;
 mod session;
 mod store;
 mod toolchain;

@@ -20,12 +20,16 @@ use tokio::{fs::File, io::AsyncWriteExt, runtime::Handle};
 use tokio_util::{io::ReaderStream, sync::CancellationToken};
 use tonic::{Code, Status, Streaming};
 
-use crate::{Connection, work::WorkError};
+use crate::{
+    Connection,
+    work::{WorkError, disk},
+};
 
 const FIRST_PAUSE: Duration = Duration::from_millis(25);
 /// Jitter can double it.
 const LONGEST_PAUSE: Duration = Duration::from_millis(2500);
-/// How long a transfer waits for a coordinator that is away, before its work is handed back.
+/// How long a transfer waits for a coordinator that is away or has a full disk, before its work is
+/// handed back.
 const OUTAGE_LIMIT: Duration = Duration::from_secs(600);
 /// How often a transfer is tried that fails although the coordinator is there.
 const ATTEMPTS: u32 = 5;
@@ -183,6 +187,7 @@ impl Link {
                 match status.code() {
                     Code::NotFound | Code::FailedPrecondition => break,
                     code if code == Code::Unavailable || status.source().is_some() => {}
+                    _ if disk::complaint(status.message()).is_some() => {}
                     _ if failures + 1 == ATTEMPTS => return Err(failure.into()),
                     _ => failures += 1,
                 }

@@ -31,7 +31,16 @@ pub struct Options {
     pub artifact_cache: u64,
     /// The most bytes of build trees to keep.
     pub build_cache: u64,
+    /// How long a lease waits for room on a full disk.
+    pub disk_wait: Duration,
     pub health: HealthPolicy,
+    /// Run builds and binaries under bubblewrap. Only the `agent` binary can, since each sandbox
+    /// starts this program again.
+    pub(crate) sandbox: bool,
+    /// Further paths that sandboxes can read.
+    pub(crate) sandbox_show: Vec<PathBuf>,
+    /// Folders that sandboxed builds can write.
+    pub(crate) sandbox_share: Vec<PathBuf>,
 }
 
 /// When a device is fit to be measured on, and how long to insist.
@@ -62,7 +71,11 @@ impl Options {
             toolchain_command: None,
             artifact_cache: 20 << 30,
             build_cache: 100 << 30,
+            disk_wait: Duration::from_secs(600),
             health: HealthPolicy::default(),
+            sandbox: false,
+            sandbox_show: Vec::new(),
+            sandbox_share: Vec::new(),
         }
     }
 }

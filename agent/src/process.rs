@@ -4,7 +4,7 @@ use std::{
     collections::VecDeque,
     env,
     ffi::OsStr,
-    fs::File,
+    fs::{self, File},
     io::{self, Read},
     os::unix::process::CommandExt,
     process::{Child, Command, ExitStatus, Stdio},
@@ -16,13 +16,15 @@ use std::{
 use backon::{BlockingRetryable, ConstantBuilder};
 use nix::{
     sys::signal::{Signal, killpg},
-    unistd::Pid,
+    unistd::{Pid, getpgid},
 };
 use primfleet_proto::limits::LOG_BYTES;
 use tokio::sync::mpsc::UnboundedSender;
 use tokio_util::sync::CancellationToken;
 
 use primfleet_proto::connection::TOKEN_VARIABLE;
+
+use crate::sandbox::Instance;
 
 /// The longest time between two looks at a running process. Its end is noticed at once.
 const TICK: Duration = Duration::from_millis(50);
@@ -80,11 +82,13 @@ pub struct Process {
     pub lifeline: Option<File>,
     /// Is given all that goes into [`Ended::log`], as it comes.
     pub output: Option<UnboundedSender<Vec<u8>>>,
+    /// Where the command runs, if not on the node itself.
+    pub sandbox: Option<Instance>,
 }
 
 impl From<Command> for Process {
     fn from(command: Command) -> Self {
-        Process { command, lifeline: None, output: None }
+        Process { command, lifeline: None, output: None, sandbox: None }
     }
 }
 
@@ -106,6 +110,8 @@ pub struct Ended {
     pub started: Instant,
     /// The end of its standard error, and of its standard output unless that went to a file.
     pub log: String,
+    /// Keeps its temporary files, so that a disk which they filled is still seen to be full.
+    _sandbox: Option<Instance>,
 }
 
 impl Ended {
@@ -116,11 +122,18 @@ impl Ended {
 
 /// A process that has not ended yet.
 pub struct Running<'a> {
-    pub group: Pid,
+    group: Pid,
+    child: Pid,
     tail: &'a Mutex<Tail>,
 }
 
 impl Running<'_> {
+    /// Whether a process is in its group or descends from it. Those in a sandbox have other groups.
+    pub fn includes(&self, pid: Pid) -> bool {
+        let mut ancestors = std::iter::successors(Some(pid), |&pid| parent_of(pid));
+        getpgid(Some(pid)) == Ok(self.group) || ancestors.any(|pid| pid == self.child)
+    }
+
     /// The last line of its log that is not blank. A carriage return also ends a line.
     pub fn last_line(&self) -> Option<String> {
         let mut tail = self.tail.lock().expect("the reader does not panic");
@@ -128,6 +141,13 @@ impl Running<'_> {
         let line = lines.find(|line| !line.trim_ascii().is_empty())?;
         Some(String::from_utf8_lossy(line.trim_ascii()).into_owned())
     }
+}
+
+fn parent_of(pid: Pid) -> Option<Pid> {
+    let stat = fs::read(format!("/proc/{pid}/stat")).ok()?;
+    // The fields after the name, which may hold anything, are the state and then the parent.
+    let stat = String::from_utf8_lossy(&stat);
+    Some(Pid::from_raw(stat.rsplit_once(") ")?.1.split(' ').nth(1)?.parse().ok()?))
 }
 
 /// Runs a command for at most `limit`.
@@ -149,16 +169,29 @@ pub fn supervise(
     stop: &CancellationToken,
     mut time_left: impl FnMut(&Running) -> Option<Duration>,
 ) -> io::Result<Ended> {
-    let Process { mut command, lifeline, output: copy } = process.into();
+    let Process { mut command, lifeline, output: copy, sandbox } = process.into();
     let tag = format!("{:032x}", rand::random::<u128>());
     let group = Group::new(&tag)?;
+    command.env(TAG_VARIABLE, tag);
+    let mut channel = None;
+    if let Some(sandbox) = &sandbox {
+        let (bwrap, opened) = sandbox.wrap(&command)?;
+        (command, channel) = (bwrap, Some(opened));
+    }
     let (output, writer) = io::pipe()?;
     match stdout {
         Some(file) => command.stdout(file),
         None => command.stdout(writer.try_clone()?),
     };
-    command.stderr(writer).env(TAG_VARIABLE, tag).process_group(group.id.as_raw());
-    let (mut child, started) = spawn(command)?;
+    command.stderr(writer).process_group(group.id.as_raw());
+    let (mut child, mut started) = match spawn(command) {
+        // Callers take the kind of the error to be about their own program.
+        Err(error) if sandbox.is_some() => {
+            return Err(io::Error::other(format!("cannot run bubblewrap's `bwrap`: {error}")));
+        }
+        spawned => spawned?,
+    };
+    let pid = Pid::from_raw(child.id() as i32);
     let exit = in_background(move || (child.wait(), Instant::now()));
     let tail = Arc::new(Mutex::new(Tail::default()));
     let drained = in_background({
@@ -166,8 +199,11 @@ pub fn supervise(
         move || Tail::follow(&tail, output, copy)
     });
 
-    let running = Running { group: group.id, tail: &tail };
-    let (end, at) = loop {
+    let running = Running { group: group.id, child: pid, tail: &tail };
+    let (mut end, at) = loop {
+        if let Some(sandbox) = &sandbox {
+            sandbox.check_running();
+        }
         let left = time_left(&running);
         if let Ok((status, at)) = exit.recv_timeout(left.unwrap_or_default().min(TICK)) {
             break (End::Exited(status?), at);
@@ -178,17 +214,35 @@ pub fn supervise(
         }
     };
     drop(lifeline);
-    drop(group);
-    if !matches!(end, End::Exited(_)) && exit.recv_timeout(KILL_GRACE).is_err() {
+    let await_exit = || matches!(end, End::Exited(_)) || exit.recv_timeout(KILL_GRACE).is_ok();
+    let is_gone = if let Some(channel) = &channel {
+        // bubblewrap is left alive, since its exit shows that the sandbox is empty.
+        channel.close();
+        let is_gone = await_exit();
+        drop(group);
+        is_gone
+    } else {
+        drop(group);
+        await_exit()
+    };
+    if !is_gone {
         return Err(io::Error::other("a process does not die when killed; the driver may be hung"));
     }
     let _ = drained.recv_timeout(SWEEP_GRACE);
     let log = tail.lock().expect("the reader does not panic").text();
-    Ok(Ended { end, at, started, log })
+    if let (Some(channel), End::Exited(status)) = (channel, end) {
+        let (status, wall_time) = channel.outcome(status, &log)?;
+        end = End::Exited(status);
+        started = wall_time.and_then(|time| at.checked_sub(time)).unwrap_or(started);
+    }
+    if let Some(sandbox) = &sandbox {
+        sandbox.check_ended()?;
+    }
+    Ok(Ended { end, at, started, log, _sandbox: sandbox })
 }
 
 /// Takes the command, so that its ends of the pipe close.
-fn spawn(mut command: Command) -> io::Result<(Child, Instant)> {
+pub fn spawn(mut command: Command) -> io::Result<(Child, Instant)> {
     // A file that was just written stays busy while another thread is between fork and exec.
     let attempt = || {
         let started = Instant::now();
@@ -265,8 +319,6 @@ pub fn end_of(text: &str, bytes: usize) -> &str {
 
 #[cfg(test)]
 mod tests {
-    use std::fs;
-
     use super::*;
 
     fn is_running(pid: &str) -> bool {

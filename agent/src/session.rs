@@ -34,6 +34,7 @@ const SHUTDOWN_GRACE: Duration = Duration::from_secs(3);
 const LONGEST_HEARTBEAT: Duration = Duration::from_secs(30);
 /// The least time between two requests for work that bring none.
 const IDLE_PAUSE: Duration = Duration::from_millis(50);
+const DISK_POLL: Duration = Duration::from_millis(500);
 
 /// Works for a coordinator until `stop` is cancelled or the agent has been idle for long enough,
 /// then hands its work back. An absent coordinator is waited for; an error means that the settings
@@ -189,7 +190,23 @@ impl Session {
         Ok(())
     }
 
+    /// A node with a full disk takes no work, which so goes to others.
+    async fn until_disk_has_room(&self) {
+        let mut has_warned = false;
+        loop {
+            let node = self.node.clone();
+            if spawn_blocking(move || node.has_room()).await.unwrap_or(true) {
+                return;
+            }
+            if !std::mem::replace(&mut has_warned, true) {
+                tracing::warn!("{}, so waiting for room before taking work", self.node.full_disk());
+            }
+            sleep(DISK_POLL).await;
+        }
+    }
+
     async fn acquire(&self, device: &Device) -> Lease {
+        self.until_disk_has_room().await;
         let mut backoff = Backoff::default();
         loop {
             let node = self.node.clone();
@@ -241,6 +258,11 @@ impl Session {
                                 "cannot deliver an outcome yet: {}",
                                 explain(&status)
                             );
+                        }
+                        // The disk may have been full when the work ended.
+                        if !self.node.store.spool.has(lease) {
+                            let (node, outcome) = (self.node.clone(), outcome.clone());
+                            let _ = spawn_blocking(move || node.spool(&outcome)).await;
                         }
                         self.pause(&mut backoff).await;
                     }

@@ -24,15 +24,16 @@ pub fn line(compilers: String, environment: &Environment) -> String {
 
 /// The output of `custom`, or else the version of each compiler that is installed.
 fn compilers(custom: Option<&str>, stop: &CancellationToken) -> anyhow::Result<String> {
-    let shell = |script: &str| {
-        let mut command = process::shell(script);
-        // Away from any project, whose files could choose another Rust toolchain.
-        command.current_dir("/");
-        Ok(command.into())
-    };
     let Some(script) = custom else { return installed(shell, stop) };
     let output = output(shell(script)?, stop)?;
     Ok(one_line(&output.with_context(|| format!("the toolchain command `{script}` failed"))?))
+}
+
+/// Runs away from any project, whose files could choose another Rust toolchain.
+pub fn shell(script: &str) -> anyhow::Result<Process> {
+    let mut command = process::shell(script);
+    command.current_dir("/");
+    Ok(command.into())
 }
 
 /// The version of each compiler that a script which is run by `shell` finds.

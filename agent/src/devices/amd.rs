@@ -13,7 +13,7 @@ use nix::{
 };
 
 use super::{
-    Device, Found, Pin, Visibility,
+    Device, DeviceFiles, Found, Pin, Visibility,
     amd_package::{Dies, MI250_IDS, partitions_in},
     amd_sensors::{Sensors, Sources},
     entries, number, text,
@@ -90,6 +90,7 @@ impl<'a> Topology<'a> {
         Device {
             probe: Arc::new(Sensors::new(self.sensor_sources(node, &slots, &partition))),
             pin: Pin::Hip(if uuid_suffices { node.uuid() } else { index.to_string() }),
+            files: DeviceFiles::amd(self.root, &node.render_node()),
             info: primfleet_proto::Device {
                 builds_only: false,
                 id,

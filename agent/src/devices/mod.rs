@@ -4,6 +4,7 @@ mod amd;
 mod amd_package;
 mod amd_sensors;
 mod builder;
+mod files;
 mod nvidia;
 #[cfg(test)]
 mod tests;
@@ -17,6 +18,7 @@ use crate::{
     Options,
     health::{Probe, Reading},
 };
+pub use files::DeviceFiles;
 use visibility::Visibility;
 
 /// A device that the agent offers.
@@ -24,6 +26,7 @@ pub struct Device {
     /// What the coordinator is told.
     pub info: primfleet_proto::Device,
     pub pin: Pin,
+    pub files: DeviceFiles,
     pub probe: Arc<dyn Probe>,
 }
 
@@ -35,6 +38,17 @@ pub enum Pin {
     /// A UUID, which unlike an index does not depend on CUDA's device order.
     Cuda(String),
     Software,
+}
+
+impl Pin {
+    /// ROCr skips the GPUs whose render nodes are missing, so the only one in a sandbox has index 0.
+    fn renumber_as_only_device(&mut self) {
+        if let Pin::Hip(entry) = self
+            && entry.parse::<usize>().is_ok()
+        {
+            *entry = "0".into();
+        }
+    }
 }
 
 /// What a search for GPUs found.
@@ -69,6 +83,9 @@ pub fn discover(agent: &str, options: &Options) -> anyhow::Result<(Vec<Device>, 
     devices.retain(|device| options.archs.is_empty() || is_wanted(&device.info.arch));
     let (wanted, found) = (options.archs.join(" or "), Vec::from_iter(found).join(", "));
     anyhow::ensure!(!devices.is_empty(), "no {wanted} device is visible here, only {found}");
+    if options.sandbox {
+        devices.iter_mut().for_each(|device| device.pin.renumber_as_only_device());
+    }
     Ok((devices, problem))
 }
 
@@ -109,7 +126,12 @@ impl Device {
             model: name.unwrap_or("CPU").trim_start_matches(['\t', ' ', ':']).into(),
             ..Default::default()
         };
-        Device { info, pin: Pin::Software, probe: Arc::new(NoSensors) }
+        Device {
+            info,
+            pin: Pin::Software,
+            files: DeviceFiles::default(),
+            probe: Arc::new(NoSensors),
+        }
     }
 
     pub fn pin(&self, command: &mut Command) {

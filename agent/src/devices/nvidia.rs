@@ -15,7 +15,7 @@ use nvml_wrapper::{
     error::NvmlError,
 };
 
-use super::{Device, Found, Pin, Visibility};
+use super::{Device, DeviceFiles, Found, Pin, Visibility};
 use crate::health::{Probe, Reading};
 
 /// The reasons for a low clock that are neither idleness nor an operator's setting.
@@ -100,7 +100,8 @@ fn describe(nvml: &Arc<Nvml>, index: u32, driver: &str) -> Result<Device, NvmlEr
         least_memory: AtomicU64::new(u64::MAX),
         lists_processes: AtomicBool::new(false),
     };
-    Ok(Device { info, pin: Pin::Cuda(uuid), probe: Arc::new(sensors) })
+    let files = DeviceFiles::nvidia(gpu.minor_number().ok());
+    Ok(Device { info, pin: Pin::Cuda(uuid), files, probe: Arc::new(sensors) })
 }
 
 struct Sensors {

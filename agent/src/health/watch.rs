@@ -5,10 +5,11 @@ use std::{
     time::{Duration, Instant},
 };
 
-use nix::unistd::{Pid, getpgid};
+use nix::unistd::Pid;
 use primfleet_proto::Sensors;
 
 use super::{Probe, Reading};
+use crate::process::Running;
 
 const PERIOD: Duration = Duration::from_millis(100);
 /// A driver may go on listing a process for this long after its end.
@@ -30,11 +31,11 @@ impl<'a> Watch<'a> {
         Watch { probe, tally: Tally::new(probe.read()), read_at: Instant::now() }
     }
 
-    /// Call it often while the process group runs.
-    pub fn tick(&mut self, group: Pid) {
+    /// Call it often while the process runs.
+    pub fn tick(&mut self, running: &Running) {
         if self.read_at.elapsed() >= PERIOD {
             self.read_at = Instant::now();
-            self.tally.during(self.probe.read(), || holders_in(group));
+            self.tally.during(self.probe.read(), || holders_in(running));
         }
     }
 
@@ -104,8 +105,8 @@ fn merge(kept: Option<f64>, new: Option<f64>, pick: fn(f64, f64) -> f64) -> Opti
     kept.into_iter().chain(new).reduce(pick)
 }
 
-/// How many processes of a group have a GPU compute driver open.
-fn holders_in(group: Pid) -> u32 {
+/// How many processes of an invocation have a GPU compute driver open.
+fn holders_in(running: &Running) -> u32 {
     let list = |folder: String| fs::read_dir(folder).into_iter().flatten().flatten();
     let holds = |pid: &i32| {
         let mut files = list(format!("/proc/{pid}/fd")).filter_map(|fd| fd.path().read_link().ok());
@@ -113,7 +114,7 @@ fn holders_in(group: Pid) -> u32 {
     };
     list("/proc".into())
         .filter_map(|entry| entry.file_name().to_str()?.parse().ok())
-        .filter(|&pid| getpgid(Some(Pid::from_raw(pid))) == Ok(group))
+        .filter(|&pid| running.includes(Pid::from_raw(pid)))
         .filter(holds)
         .count() as u32
 }

@@ -13,7 +13,7 @@ mod cache;
 mod spool;
 
 use std::{
-    fs::{self, File, TryLockError},
+    fs::{self, File, FileType, TryLockError},
     io::{self, Write},
     os::unix::fs::PermissionsExt,
     path::{Path, PathBuf},
@@ -24,7 +24,6 @@ use anyhow::{Context, bail};
 use backon::{BlockingRetryable, ConstantBuilder};
 use sha2::{Digest, Sha256};
 use tempfile::{NamedTempFile, TempDir};
-use walkdir::WalkDir;
 
 pub use artifacts::{Artifact, Artifacts};
 pub use cache::{Cache, Entry};
@@ -33,7 +32,7 @@ pub use spool::Spool;
 
 use crate::Options;
 
-/// With less room than this, a failure is put down to the disk.
+/// With less room than this, the disk counts as full.
 const LOW_DISK_BYTES: u64 = 16 << 20;
 
 pub struct Store {
@@ -77,11 +76,27 @@ impl Store {
         tempfile::tempdir_in(&self.scratch).context("cannot make a scratch folder")
     }
 
+    /// The folder that holds those of [`Store::scratch`].
+    pub fn scratch_root(&self) -> &Path {
+        &self.scratch
+    }
+
     pub fn is_full(&self) -> bool {
         nix::sys::statvfs::statvfs(&self.scratch).is_ok_and(|disk| {
-            // Some network file systems report no size at all.
-            disk.blocks() > 0 && disk.blocks_available() * disk.fragment_size() < LOW_DISK_BYTES
+            // Some file systems report no size, or no number of inodes.
+            let bytes = disk.blocks_available() * disk.fragment_size();
+            (disk.blocks() > 0 && bytes < LOW_DISK_BYTES)
+                || (disk.files() > 0 && disk.files_available() == 0)
         })
+    }
+
+    /// Removes the artifacts that are not in use. Build trees cost more to make again, so they go
+    /// only if the disk is still full, or with `everything`.
+    pub fn make_room(&self, everything: bool) {
+        let _ = self.artifacts.cache.trim_to(0);
+        if everything || self.is_full() {
+            let _ = self.builds.trim_to(0);
+        }
     }
 }
 
@@ -128,12 +143,31 @@ pub fn remove(folder: &Path) -> io::Result<()> {
     if fs::remove_dir_all(folder).is_ok() || !folder.exists() {
         return Ok(());
     }
-    for entry in WalkDir::new(folder).into_iter().flatten() {
-        if entry.file_type().is_dir() {
-            fs::set_permissions(entry.path(), fs::Permissions::from_mode(0o700))?;
+    visit_files(folder, |_, _| Ok(()))?;
+    fs::remove_dir_all(folder)
+}
+
+/// Calls `visit` with everything under `top` that is not a folder. It follows no link, and first
+/// gives the owner full access to each folder.
+pub fn visit_files(
+    top: &Path,
+    mut visit: impl FnMut(&Path, FileType) -> io::Result<()>,
+) -> io::Result<()> {
+    let mut folders = vec![top.to_owned()];
+    while let Some(folder) = folders.pop() {
+        let mode = folder.symlink_metadata()?.permissions().mode();
+        if mode & 0o700 != 0o700 {
+            fs::set_permissions(&folder, fs::Permissions::from_mode(mode | 0o700))?;
+        }
+        for entry in fs::read_dir(folder)? {
+            let entry = entry?;
+            match entry.file_type()? {
+                kind if kind.is_dir() => folders.push(entry.path()),
+                kind => visit(&entry.path(), kind)?,
+            }
         }
     }
-    fs::remove_dir_all(folder)
+    Ok(())
 }
 
 /// A file name for any text: readable, and different for different texts.

@@ -22,6 +22,10 @@ impl Spool {
         super::write_whole(&self.path(outcome.lease), &outcome.encode_to_vec())
     }
 
+    pub fn has(&self, lease: u64) -> bool {
+        self.path(lease).exists()
+    }
+
     /// A file that stays behind is only sent once more.
     pub fn forget(&self, lease: u64) {
         let _ = fs::remove_file(self.path(lease));

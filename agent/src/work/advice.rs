@@ -43,6 +43,8 @@ pub fn pack_with_index(root: &Path, files: &BTreeSet<PathBuf>, to: &Path) -> io:
             index += &format!("{}\n", path.display());
         }
     }
+    // The commit may have a link of that name, which writing would follow.
+    let _ = fs::remove_file(root.join(INDEX));
     fs::write(root.join(INDEX), index)?;
     let packed = archive::pack(root, &(files | &BTreeSet::from([INDEX.into()])), to);
     fs::remove_file(root.join(INDEX)).and(packed)

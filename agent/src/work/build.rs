@@ -3,7 +3,7 @@
 use std::{
     fs, io,
     os::unix::process::ExitStatusExt,
-    path::Path,
+    path::{Path, PathBuf},
     thread,
     time::{Duration, Instant},
 };
@@ -17,14 +17,14 @@ use super::{
     Job, WorkError, advice,
     build_log::BuildLog,
     checkout::Checkout,
-    invocation,
+    disk, invocation,
     outputs::{self, Outputs},
     submodules::Submodules,
     time_limit,
 };
 use crate::{
     environment::Environment,
-    process::{self, End},
+    process::End,
     store::{self, archive},
     toolchain,
 };
@@ -60,6 +60,8 @@ struct Attempt<'a> {
     tree: Checkout<'a>,
     stamp: Stamp,
     stamp_file: &'a Path,
+    /// Links that led out of the sandbox.
+    removed_links: Vec<PathBuf>,
 }
 
 impl Job<'_> {
@@ -88,12 +90,22 @@ impl Job<'_> {
             // With no stamp, nothing of the tree is reused.
             stamp: stamp.filter(|_| !build.clean).unwrap_or_default(),
             stamp_file: &stamp_file,
+            removed_links: Vec::new(),
         };
-        let outputs = attempt.build();
+        let outputs = match attempt.build() {
+            Err(WorkError::Node(error)) if self.node.is_for_want_of_disk(&error) => {
+                // Files that were cut short would look up to date.
+                fs::remove_file(&stamp_file).or_else(already_gone)?;
+                store::remove(&attempt.tree.root)?;
+                return Err(disk::blame_disk(error).into());
+            }
+            other => other,
+        };
         store.builds.trim().context("cannot trim the build cache")?;
         self.check_toolchain()?;
         let mut warnings = outputs::absent_folders(&attempt.tree.root, &self.recipe.sparse);
         warnings.extend(attempt.submodules.problems.clone());
+        warnings.extend(outputs::explain_removed_links(&attempt.removed_links, self.recipe));
         let outputs = match outputs {
             Err(WorkError::Build(failure)) if attempt.submodules.unreachable => {
                 Err(WorkError::Build(BuildFailed { source_incomplete: true, ..failure }))
@@ -173,7 +185,8 @@ impl Attempt<'_> {
         let settings = (toolchain, recipe.build.clone(), recipe.sparse.clone());
         // Without a stamp, a tree whose checkout is cut short is emptied next time.
         fs::remove_file(self.stamp_file).or_else(already_gone)?;
-        if self.stamp.settings == settings
+        if self.keeps_tree()
+            && self.stamp.settings == settings
             && let Some(outputs) = self.build_on_leftovers()?
         {
             return Ok(outputs);
@@ -188,6 +201,11 @@ impl Attempt<'_> {
         self.stamp.from_nothing = Some(started.elapsed());
         self.save_stamp()?;
         Ok(outputs)
+    }
+
+    /// In a sandbox, no build may use what another commit's build has left, and git may not read it.
+    fn keeps_tree(&self) -> bool {
+        self.job.node.sandbox.is_none()
     }
 
     /// `None` if it fails in a way that the leftovers, rather than the commit, may have caused.
@@ -258,17 +276,25 @@ impl Attempt<'_> {
             if !recipe.env.contains_key("CARGO_TARGET_DIR") {
                 command.env_remove("CARGO_TARGET_DIR");
             }
+            // The indices that the agent has inherited count devices that a sandbox hides.
+            if launcher.sandbox.is_some() && !device.info.builds_only {
+                device.pin(command);
+            }
         })?;
         command.output = Some(self.log.sender());
         let limit = time_limit(recipe.build_timeout_ms);
         let started = Instant::now();
-        let ended = process::supervise(command, None, stop, |running| {
+        let ended = self.job.supervise(command, None, |running| {
             if let Some(line) = running.last_line() {
                 self.job.node.build_output().insert(self.job.lease, line);
             }
             limit.checked_sub(started.elapsed())
         });
         let ended = ended.context("cannot run the build")?;
+        if let Some(sandbox) = launcher.sandbox {
+            let removed = sandbox.remove_outside_links(&self.tree.root);
+            self.removed_links = removed.context("cannot check the build's links")?;
+        }
         let failure =
             (!ended.succeeded()).then(|| self.job.explain_failure(ended.end, limit, &ended.log));
         let failure = failure.transpose()?;
@@ -297,7 +323,18 @@ impl Attempt<'_> {
     }
 
     fn save_stamp(&self) -> io::Result<()> {
+        if !self.keeps_tree() {
+            return Ok(());
+        }
         store::write_whole(self.stamp_file, &serde_json::to_vec(&self.stamp)?)
+    }
+}
+
+impl Drop for Attempt<'_> {
+    fn drop(&mut self) {
+        if !self.keeps_tree() {
+            let _ = self.tree.empty();
+        }
     }
 }
 

@@ -16,10 +16,7 @@ use primfleet_suites::{HarnessError, Inputs, archive, cause_of_death};
 use prost::Message;
 
 use super::{Job, WorkError, invocation, time_limit, timer::OUTPUT_BYTES};
-use crate::{
-    process::{self, End},
-    store::Artifact,
-};
+use crate::{process::End, store::Artifact};
 
 /// A runner's failure to describe costs the run only its descriptions.
 enum DescribeError {
@@ -131,12 +128,15 @@ impl Job<'_> {
         let scratch = self.node.store.scratch()?;
         let describing = self.binary(binary).describe(cases, inputs, objects, scratch.path());
         let describing = describing.map_err(unreadable)?;
-        let command = self.process(artifact, binary, &describing.args, scratch.path())?;
+        let mut command = self.process(artifact, binary, &describing.args, scratch.path())?;
+        if let (Some(sandbox), Some(objects)) = (&mut command.sandbox, objects) {
+            sandbox.allow_writing(objects);
+        }
 
         let limit = time_limit(self.recipe.case_timeout_ms);
         let (started, mut progressed, mut written) = (Instant::now(), Instant::now(), (0, 0));
         let stdout = Some(File::create(&describing.stdout)?);
-        let ended = process::supervise(command, stdout, self.stop, |_| {
+        let ended = self.supervise(command, stdout, |_| {
             let bytes = describing.stdout.metadata().map_or(0, |file| file.len());
             let files = objects.and_then(|it| fs::read_dir(it).ok()).map_or(0, Iterator::count);
             if std::mem::replace(&mut written, (bytes, files)) != written {
@@ -150,6 +150,7 @@ impl Job<'_> {
             End::Overran => Err(failed("did not finish within its limits".into())),
             End::Exited(status) if status.success() => describing.read().map_err(unreadable),
             End::Exited(status) => {
+                self.check_disk(&ended.log)?;
                 let cause = cause_of_death("", &ended.log).map(|cause| format!(": {cause}"));
                 Err(failed(invocation::describe(status) + &cause.unwrap_or_default()))
             }

@@ -102,8 +102,8 @@ impl Job<'_> {
         let (started_unix_ms, started) = (unix_ms(), Instant::now());
         let mut timer = CaseTimer::new(&launch, limit_of, allowance);
         let mut overrun = None;
-        let ended = process::supervise(command, Some(stdout), self.stop, |running| {
-            watch.tick(running.group);
+        let ended = self.supervise(command, Some(stdout), |running| {
+            watch.tick(running);
             timer.check(Instant::now()).inspect_err(|why| overrun = Some(*why)).ok()
         });
         let ended = ended.with_context(|| format!("cannot run `{binary}`"))?;
@@ -147,7 +147,8 @@ impl Job<'_> {
                 return Err(WorkError::HandBack);
             }
             log = whole_log(&stdout, &ended.log);
-            self.check_disk(&ended.log)?;
+            self.check_disk(&log)?;
+            results.iter().try_for_each(|result| self.check_disk(&result.message))?;
             let failed = results.iter_mut().filter(|result| result.status().is_broken());
             let messages = failed.map(|result| &mut result.message);
             for message in messages.chain(death.as_mut().map(|death| &mut death.event)) {

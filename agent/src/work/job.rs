@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use anyhow::{Result, anyhow, ensure};
+use anyhow::{Result, ensure};
 use primfleet_proto::{
     Recipe, Side,
     runner::{CACHE_VARIABLE, STATE_VARIABLE},
@@ -15,6 +15,7 @@ use crate::{
     devices::Device,
     launcher::Launcher,
     process::Process,
+    sandbox::Access,
     store::{Artifact, file_name},
 };
 
@@ -50,7 +51,7 @@ impl<'a> Job<'a> {
         }
     }
 
-    /// For processes that start at the top of a checkout or an artifact.
+    /// For a build, which starts at the top of its checkout.
     pub fn launcher<'b>(&'b self, root: &Path, scratch: &'b Path) -> Launcher<'b> {
         Launcher {
             recipe: self.recipe,
@@ -59,6 +60,14 @@ impl<'a> Job<'a> {
             libraries: Vec::new(),
             mount: &self.node.store.root,
             scratch,
+            sandbox: self.node.sandbox.as_ref(),
+            access: Access {
+                device: self.device.files.clone(),
+                network: true,
+                shared_folders: true,
+                writable: vec![root.to_owned()],
+                ..Access::default()
+            },
         }
     }
 
@@ -83,7 +92,17 @@ impl<'a> Job<'a> {
         };
         let state = artifact.folder(format!("{own}state/{}", file_name(&self.device.info.id)))?;
         let cache = artifact.folder(format!("{own}cache"))?;
+        let access = Access {
+            device: self.device.files.clone(),
+            network: self.recipe.network,
+            shared_folders: false,
+            home: Some(artifact.folder(format!("{own}home"))?),
+            artifact: Some(root.clone()),
+            writable: vec![state.clone(), cache.clone()],
+            results: Some(scratch.to_owned()),
+        };
         let launcher = Launcher {
+            access,
             workdir: root.join(&self.recipe.workdir).components().collect(),
             libraries: artifact.libraries(),
             ..self.launcher(&root, scratch)
@@ -95,15 +114,5 @@ impl<'a> Job<'a> {
         })?;
         process.command.args(args);
         Ok(process)
-    }
-
-    /// Keeps a process that failed for want of disk from being held against the commit.
-    pub fn check_disk(&self, log: &str) -> Result<()> {
-        let complaints = ["No space left on device", "Disk quota exceeded"];
-        match log.lines().find(|line| complaints.iter().any(|complaint| line.contains(complaint))) {
-            Some(line) => Err(anyhow!("a process ran out of disk: {line}")),
-            None if self.node.store.is_full() => Err(anyhow!("a process failed")),
-            None => Ok(()),
-        }
     }
 }

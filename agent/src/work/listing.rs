@@ -15,10 +15,7 @@ use primfleet_suites::{Harness, HarnessError, Listing, cause_of_death, list_comm
 use super::{
     Job, WorkError, code::Digests, invocation, outputs::Outputs, time_limit, timer::OUTPUT_BYTES,
 };
-use crate::{
-    process::{self, End},
-    store::Artifact,
-};
+use crate::{process::End, store::Artifact};
 
 /// The least time that a binary is given to list its cases.
 const LISTING_LIMIT: Duration = Duration::from_secs(60);
@@ -102,7 +99,7 @@ impl Job<'_> {
         let limit = time_limit(self.recipe.case_timeout_ms).max(LISTING_LIMIT);
         let started = Instant::now();
         let stdout = Some(File::create(&listing.stdout)?);
-        let ended = process::supervise(command, stdout, self.stop, |_| {
+        let ended = self.supervise(command, stdout, |_| {
             let bytes = listing.stdout.metadata().map_or(0, |file| file.len());
             if bytes > OUTPUT_BYTES { None } else { limit.checked_sub(started.elapsed()) }
         });
@@ -147,7 +144,8 @@ impl Job<'_> {
         for probe in &listing.probes {
             let scratch = self.node.store.scratch()?;
             let command = self.process(artifact, binary, &probe.args, scratch.path())?;
-            let ended = process::run(command, None, limit, self.stop)?;
+            let started = Instant::now();
+            let ended = self.supervise(command, None, |_| limit.checked_sub(started.elapsed()))?;
             if ended.end == End::Stopped {
                 return Err(WorkError::HandBack);
             }

@@ -6,6 +6,7 @@ mod build_log;
 mod checkout;
 mod code;
 mod describe;
+pub mod disk;
 mod hang;
 mod invocation;
 mod job;
@@ -43,6 +44,7 @@ use crate::{
     devices::{self, Device},
     health::Gate,
     link::Link,
+    sandbox::Sandbox,
     store::Store,
     toolchain,
 };
@@ -97,6 +99,7 @@ pub struct Node {
     pub options: Options,
     pub store: Store,
     pub link: Link,
+    sandbox: Option<Sandbox>,
     pub devices: Vec<Arc<Device>>,
     /// Why the node offers no GPU, or not all that it has; empty if all is well.
     pub gpu_problem: String,
@@ -108,7 +111,7 @@ pub struct Node {
     gates: HashMap<String, Mutex<Gate>>,
     /// By device.
     recent_times: Mutex<HashMap<String, RecentTimes>>,
-    /// By lease: the last line that a running build has printed.
+    /// By lease: the last line that a running build has printed, or that it waits for the disk.
     build_output: Mutex<HashMap<u64, String>>,
     token: Option<String>,
 }
@@ -131,6 +134,12 @@ impl Node {
         for Device { info, .. } in &devices {
             tracing::info!(id = info.id, arch = info.arch, model = info.model, "found a device");
         }
+        let sandbox = if options.sandbox {
+            let sandbox = Sandbox::open(&options, &store, &devices, token.as_deref());
+            Some(sandbox.context("--sandbox cannot work here")?)
+        } else {
+            None
+        };
         let toolchain =
             toolchain::describe(options.toolchain_command.as_deref(), &CancellationToken::new())?;
         Ok(Node {
@@ -148,6 +157,7 @@ impl Node {
             options,
             store,
             link,
+            sandbox,
             token,
         })
     }
@@ -160,13 +170,14 @@ impl Node {
         stop: &CancellationToken,
     ) -> CompleteRequest {
         let _span = tracing::info_span!("lease", id = lease.id, device = device.info.id).entered();
-        let mut outcome = match self.attempt(lease, device, stop) {
+        let mut outcome = match self.with_room(lease.id, stop, || self.attempt(lease, device, stop))
+        {
             Ok(outcome) => outcome,
             // Whatever signalled the agent may have signalled its children too.
             Err(_) if stop.is_cancelled() => Outcome::HandedBack(HandedBack {}),
             Err(WorkError::HandBack) => Outcome::HandedBack(HandedBack {}),
             Err(WorkError::Build(failure)) => Outcome::BuildFailed(failure),
-            Err(WorkError::Node(error)) => Outcome::NodeFault(self.fault(&error)),
+            Err(WorkError::Node(error)) => Outcome::NodeFault(fault(&error)),
         };
         if let Some(token) = &self.token {
             redact(&mut outcome, token);
@@ -186,9 +197,9 @@ impl Node {
         };
         if request.encoded_len() > MESSAGE_BYTES {
             let error = anyhow!("the outcome is larger than {} MiB", MESSAGE_BYTES >> 20);
-            request.outcome = Some(Outcome::NodeFault(self.fault(&error)));
+            request.outcome = Some(Outcome::NodeFault(fault(&error)));
         }
-        if let Err(error) = self.store.spool.keep(&request) {
+        if let Err(error) = self.spool(&request) {
             tracing::warn!("cannot spool the outcome, so it is sent from memory: {error}");
         }
         request
@@ -243,20 +254,6 @@ impl Node {
         self.build_output.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    /// A full disk is named as such, and room is made for the next lease.
-    fn fault(&self, error: &anyhow::Error) -> NodeFault {
-        if !self.store.is_full() {
-            return NodeFault { reason: format!("{error:#}") };
-        }
-        let _ = self.store.artifacts.cache.trim_to(0);
-        if self.store.is_full() {
-            let _ = self.store.builds.trim_to(0);
-        }
-        NodeFault {
-            reason: format!("the disk of {} is full: {error:#}", self.options.data.display()),
-        }
-    }
-
     /// Now and then, while nothing runs, notices an upgrade, so that the next run is planned for it.
     pub fn review_toolchain(&self) {
         let Ok(mut reviewed) = self.toolchain_reviewed.try_lock() else { return };
@@ -275,6 +272,10 @@ impl Node {
         let now = toolchain::describe(self.options.toolchain_command.as_deref(), stop)?;
         Ok(self.toolchain.send_if_modified(|known| std::mem::replace(known, now) != *known))
     }
+}
+
+fn fault(error: &anyhow::Error) -> NodeFault {
+    NodeFault { reason: format!("{error:#}") }
 }
 
 fn time_limit(milliseconds: u64) -> Duration {

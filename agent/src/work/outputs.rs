@@ -118,6 +118,16 @@ pub fn absent_folders(root: &Path, sparse: &[String]) -> Vec<String> {
         .collect()
 }
 
+/// A message for each link, of those that a sandboxed build has lost, that the recipe would have packed.
+pub fn explain_removed_links(links: &[PathBuf], recipe: &Recipe) -> Vec<String> {
+    let globs = recipe.binaries.iter().chain(&recipe.files);
+    let globs = Vec::from_iter(globs.filter_map(|glob| glob::Pattern::new(glob).ok()));
+    let is_named = |path: &Path| globs.iter().any(|glob| glob.matches_path(path));
+    let named = links.iter().filter(|link| link.ancestors().any(is_named)).take(ENTRIES_NAMED);
+    let why = "it leads neither into the checkout nor to a file that the sandbox shows";
+    named.map(|link| format!("the link `{}` is left out: {why}", link.display())).collect()
+}
+
 /// Says what is in the deepest folder on the way to `glob` that exists.
 fn nearest_folder(root: &Path, glob: &str) -> String {
     let mut above = Path::new(glob).ancestors();

@@ -2,6 +2,7 @@
 
 use std::{fs, path::Path};
 
+use anyhow::anyhow;
 use primfleet_proto::limits::SUBMODULE_DEPTH;
 
 use super::{Job, WorkError, checkout::Repository};
@@ -37,6 +38,11 @@ impl Submodules {
             let (name, repository) = (chain.join("/"), parent.submodule(&path));
             if !is_wanted(Path::new(&name), &job.recipe.sparse) {
                 continue;
+            }
+            // Git refuses to commit such a tree, but a commit can be made by other means.
+            let mut above = repository.root.ancestors().take_while(|it| *it != parent.root);
+            if above.any(Path::is_symlink) {
+                return Err(anyhow!("the path of the submodule `{name}` has a link in it").into());
             }
             let fetched = match chain.len() {
                 ..=SUBMODULE_DEPTH => {

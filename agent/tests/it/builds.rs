@@ -1,9 +1,9 @@
-use std::{fs, process::Command};
+use std::fs;
 
 use nix::sys::signal::Signal;
 use primfleet_proto::{BuildFailed, Built, complete_request::Outcome};
 
-use crate::rig::{Rig, eventually, head_only, round, said};
+use crate::rig::{Rig, eventually, round, said};
 
 fn names(built: &Built) -> Vec<&str> {
     built.cases.iter().map(|listed| listed.case.as_str()).collect()
@@ -165,17 +165,6 @@ fn a_heartbeat_carries_a_builds_last_line() {
 }
 
 #[test]
-fn a_full_disk_is_not_the_commits_fault() {
-    let mut rig = Rig::started();
-    rig.recipe.build = "cat runner >/dev/full".into();
-    let outcome = rig.try_build(&[]);
-    assert!(
-        matches!(&outcome, Outcome::NodeFault(fault) if fault.reason.contains("No space")),
-        "{outcome:?}"
-    );
-}
-
-#[test]
 fn a_sparse_checkout_has_its_folders_and_the_files_above_them() {
     let mut rig = Rig::started();
     rig.recipe.sparse = vec!["./a [1]/b/".into(), "a [1]/b/c/d".into()];
@@ -218,29 +207,4 @@ fn caches_stay_within_their_limits() {
         assert_eq!(fs::read_dir(rig.path(cache)).unwrap().count(), 1, "{cache}");
     }
     assert_eq!(said(&rig.measure(round(&builds[0], &builds[1]))), ["a", "b"]);
-}
-
-#[test]
-#[ignore = "needs root, for a small file system in a mount namespace"]
-fn a_disk_that_really_fills_is_named_and_the_agent_carries_on() {
-    let mut rig = Rig::new();
-    let agent = rig.command(&[]);
-    let mut mounted = Command::new("unshare");
-    let script = r#"mkdir data && mount -t tmpfs -o size=32m tmpfs data && exec "$@""#;
-    mounted
-        .args(["--mount", "sh", "-c", script, "sh"])
-        .arg(agent.get_program())
-        .args(agent.get_args());
-    mounted.env("RIG", rig.path("")).current_dir(rig.path(""));
-    rig.spawn(mounted);
-
-    let filler = "a cat /dev/zero >$PRIMFLEET_CACHE_DIR/big 2>/dev/null\nb echo fine\n";
-    let mut head = rig.build(&[("cases", filler)]);
-    let is_named = |outcome: Outcome| matches!(outcome, Outcome::NodeFault(fault) if fault.reason.contains("is full"));
-    assert!(is_named(rig.try_measure(head_only(&head))));
-    rig.recipe.build = "cat /dev/zero >big 2>/dev/null".into();
-    assert!(is_named(rig.try_build(&[])));
-
-    head.cases.remove(0);
-    assert_eq!(said(&rig.measure(head_only(&head))), ["fine"]);
 }

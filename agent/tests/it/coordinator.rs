@@ -20,6 +20,8 @@ pub struct State {
     pub knows_agent: bool,
     pub refuses_outcomes: bool,
     pub refuses_token: bool,
+    /// How many more uploads fail for want of disk.
+    pub full_for_uploads: usize,
 
     pub registrations: Vec<RegisterRequest>,
     pub authorization: Option<String>,
@@ -110,6 +112,10 @@ impl Fleet for StandIn {
         &self,
         request: Request<Streaming<ArtifactChunk>>,
     ) -> Answer<UploadArtifactResponse> {
+        if let left @ 1.. = &mut self.state().full_for_uploads {
+            *left -= 1;
+            return Err(Status::resource_exhausted("No space left on device"));
+        }
         let mut stream = request.into_inner();
         let mut whole = stream.message().await?.unwrap();
         while let Some(chunk) = stream.message().await? {

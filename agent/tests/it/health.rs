@@ -5,7 +5,7 @@ use primfleet_proto::{Invocation, Side, Status, complete_request::Outcome, lease
 use crate::rig::{Rig, head_only, invocations, round, said, statuses};
 
 const PCI: &str = "sys/bus/pci/devices/0000:05:00.0";
-const PROCESSES: &str = "sys/class/kfd/kfd/proc";
+pub const PROCESSES: &str = "sys/class/kfd/kfd/proc";
 
 /// Two partitions of one MI300.
 fn node(arguments: &[&str]) -> Rig {
@@ -13,7 +13,13 @@ fn node(arguments: &[&str]) -> Rig {
 }
 
 fn node_of(gfx_version: u32, arguments: &[&str]) -> Rig {
-    let mut rig = Rig::new();
+    let mut rig = node_without_agent(gfx_version);
+    rig.start(arguments);
+    rig
+}
+
+pub fn node_without_agent(gfx_version: u32) -> Rig {
+    let rig = Rig::new();
     for index in 0..2 {
         let (folder, minor) = (format!("sys/class/kfd/kfd/topology/nodes/{index}"), 128 + index);
         let properties = format!("simd_count 1\ngfx_target_version {gfx_version}\nunique_id 7");
@@ -29,7 +35,6 @@ fn node_of(gfx_version: u32, arguments: &[&str]) -> Rig {
     rig.write(&format!("{PCI}/pp_dpm_sclk"), "0: 500Mhz\n1: 2100Mhz *");
     rig.write(&format!("{PCI}/power_dpm_force_performance_level"), "auto");
     rig.write(&format!("{PCI}/gpu_busy_percent"), "0");
-    rig.start(arguments);
     rig
 }
 

@@ -118,8 +118,21 @@ impl Rig {
         self.agent = Some(command.spawn().unwrap());
     }
 
+    /// The agent's command, as the arguments of a shell script that ends in `exec "$@"`.
+    pub fn command_behind(&self, shell: &[&str], arguments: &[&str]) -> Command {
+        let (agent, mut command) = (self.command(arguments), Command::new(shell[0]));
+        command.args(&shell[1..]).arg("sh").arg(agent.get_program()).args(agent.get_args());
+        command.env_clear().envs(agent.get_envs().filter_map(|(name, value)| Some((name, value?))));
+        command.current_dir(&self.folder);
+        command
+    }
+
+    pub fn agent_pid(&self) -> u32 {
+        self.agent.as_ref().unwrap().id()
+    }
+
     pub fn signal(&mut self, signal: Signal) -> ExitStatus {
-        kill(Pid::from_raw(self.agent.as_ref().unwrap().id() as i32), signal).unwrap();
+        kill(Pid::from_raw(self.agent_pid() as i32), signal).unwrap();
         self.exit_status()
     }
 

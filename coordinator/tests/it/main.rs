@@ -28,6 +28,7 @@ mod references;
 mod reload;
 mod remotes;
 mod result_files;
+mod sandbox;
 mod slurm;
 mod structure;
 mod submit;
