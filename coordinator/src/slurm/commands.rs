@@ -13,27 +13,55 @@ const LIMIT: Duration = Duration::from_secs(120);
 #[derive(Clone, Debug, PartialEq)]
 pub struct Job {
     pub id: String,
-    pub name: String,
     /// Why it has not started, as Slurm puts it; `None` once it has.
     pub pending: Option<String>,
+    /// `None` for the cluster that Slurm's commands use by default.
+    pub cluster: Option<String>,
 }
 
-/// This user's jobs with any of these names.
-pub async fn jobs(names: &[&str]) -> anyhow::Result<Vec<Job>> {
-    let names = format!("--name={}", names.join(","));
-    let arguments = ["--me", "--all", "--noheader", "--format=%i|%j|%T|%r", &names];
-    Ok(run("squeue", &arguments, "").await?.lines().filter_map(parse_job).collect())
+/// This user's jobs of that name, on the clusters that `sbatch` may choose from.
+pub async fn jobs(name: &str, settings: &Slurm) -> anyhow::Result<Vec<Job>> {
+    let (name, mut jobs) = (format!("--name={name}"), Vec::new());
+    for cluster in clusters(&settings.sbatch_args, env::var("SBATCH_CLUSTERS").ok()) {
+        let mut arguments =
+            ["--me", "--all", "--format=%i|%T|%r", &name].map(String::from).to_vec();
+        arguments.extend(cluster.iter().map(|cluster| format!("--clusters={cluster}")));
+        jobs.extend(parse_jobs(&run("squeue", &arguments, "").await?, cluster));
+    }
+    Ok(jobs)
 }
 
-fn parse_job(line: &str) -> Option<Job> {
-    let [id, name, state, reason] = line.splitn(4, '|').collect::<Vec<_>>()[..] else {
-        return None;
-    };
-    Some(Job {
-        id: id.into(),
-        name: name.into(),
-        pending: (state == "PENDING").then(|| reason.into()),
-    })
+/// With `--clusters=all`, a header names each cluster before its jobs.
+fn parse_jobs(listing: &str, mut cluster: Option<String>) -> Vec<Job> {
+    let mut jobs = Vec::new();
+    for line in listing.lines() {
+        if let Some(name) = line.strip_prefix("CLUSTER: ") {
+            cluster = Some(name.trim().into());
+        } else if let [id, state, reason] = line.splitn(3, '|').collect::<Vec<_>>()[..]
+            && id != "JOBID"
+        {
+            let pending = (state == "PENDING").then(|| reason.into());
+            jobs.push(Job { id: id.into(), pending, cluster: cluster.clone() });
+        }
+    }
+    jobs
+}
+
+/// The clusters of the last `--clusters` or `-M`, else those of `inherited`, else the default one.
+fn clusters(sbatch_args: &[String], inherited: Option<String>) -> Vec<Option<String>> {
+    let (mut list, mut arguments) = (inherited, sbatch_args.iter());
+    while let Some(argument) = arguments.next() {
+        let joined = ["--clusters=", "--cluster=", "-M"];
+        if ["--clusters", "--cluster", "-M"].contains(&argument.as_str()) {
+            list = arguments.next().cloned();
+        } else if let Some(value) = joined.iter().find_map(|flag| argument.strip_prefix(flag)) {
+            list = Some(value.into());
+        }
+    }
+    match list.filter(|list| !list.is_empty()) {
+        Some(list) => list.split(',').map(|name| Some(name.into())).collect(),
+        None => vec![None],
+    }
 }
 
 /// Submits a job that runs one agent on a node of its own, and returns the job's id.
@@ -52,8 +80,19 @@ pub async fn submit(
 }
 
 /// Leaves the job alone if it has started meanwhile.
-pub async fn withdraw(id: &str) -> anyhow::Result<()> {
-    run("scancel", &["--state=PENDING", id], "").await.map(drop)
+pub async fn withdraw(job: &Job) -> anyhow::Result<()> {
+    let mut arguments = vec!["--state=PENDING".to_owned()];
+    arguments.extend(job.cluster.iter().map(|cluster| format!("--clusters={cluster}")));
+    arguments.push(job.id.clone());
+    run("scancel", &arguments, "").await.map(drop)
+}
+
+/// `sbatch` refuses two different ways of asking for memory.
+fn asks_for_memory(sbatch_args: &[String]) -> bool {
+    let mut flags = sbatch_args.iter().filter_map(|argument| argument.split('=').next());
+    let variables = ["SBATCH_MEM_PER_NODE", "SBATCH_MEM_PER_CPU", "SBATCH_MEM_PER_GPU"];
+    flags.any(|flag| flag == "--mem" || flag.starts_with("--mem-per-"))
+        || variables.iter().any(|name| env::var_os(name).is_some())
 }
 
 fn sbatch_arguments(name: &str, settings: &Slurm) -> Vec<String> {
@@ -67,6 +106,10 @@ fn sbatch_arguments(name: &str, settings: &Slurm) -> Vec<String> {
         "--output=primfleet-agent-%N.log".into(),
         "--open-mode=append".into(),
     ];
+    if !asks_for_memory(&settings.sbatch_args) {
+        // All of the node's. `--exclusive` alone gets the site's default, which a build can exceed.
+        arguments.push("--mem=0".into());
+    }
     // The coordinator's own folder need not exist on the nodes.
     arguments.extend(env::home_dir().map(|home| format!("--chdir={}", home.display())));
     // The last of a repeated option wins, so a site can override all but the name that we look for.
@@ -80,8 +123,11 @@ fn sbatch_arguments(name: &str, settings: &Slurm) -> Vec<String> {
 fn script(arch: &str, settings: &Slurm, coordinator: &str) -> anyhow::Result<String> {
     let url = settings.coordinator.as_deref().unwrap_or(coordinator);
     let idle = humantime::format_duration(settings.idle_exit).to_string();
-    let words =
-        [settings.agent.as_str(), "--coordinator", url, "--arch", arch, "--idle-exit", &idle];
+    let mut words =
+        vec![settings.agent.as_str(), "--coordinator", url, "--arch", arch, "--idle-exit", &idle];
+    if settings.sandbox == Some(true) && !settings.agent_args.iter().any(|it| it == "--sandbox") {
+        words.push("--sandbox");
+    }
     let words = words.into_iter().chain(settings.agent_args.iter().map(String::as_str));
     Ok(format!("#!/bin/sh\nexec {}\n", shlex::try_join(words)?))
 }
@@ -128,5 +174,60 @@ mod tests {
             "exec|/opt/my tools/agent|--coordinator|https://host:1|--arch|gfx942|--idle-exit|1m 30s|--data|$(date); x"
         );
         assert!(sbatch_arguments("name", settings).contains(&"--time=2".to_owned()));
+    }
+
+    fn settings(keys: &str) -> Slurm {
+        let text = format!("[slurm.a]\npartition = 'p'\n{keys}");
+        Config::parse(&text, Path::new("/")).unwrap().slurm["a"].clone()
+    }
+
+    #[test]
+    fn a_job_is_sandboxed_if_its_table_says_so() {
+        for (keys, count) in [
+            ("", 0),
+            ("sandbox = false", 0),
+            ("sandbox = true", 1),
+            ("sandbox = true\nagent_args = ['--sandbox']", 1),
+        ] {
+            let script = script("a", &settings(keys), "url").unwrap();
+            assert_eq!(script.matches("--sandbox").count(), count, "{keys}");
+        }
+    }
+
+    #[test]
+    fn a_job_gets_all_memory_unless_its_table_asks_for_some() {
+        for (args, gets_all) in [
+            ("", true),
+            ("'--mem-bind=local'", true),
+            ("'--mem', '8G'", false),
+            ("'--mem-per-gpu=8G'", false),
+        ] {
+            let arguments = sbatch_arguments("name", &settings(&format!("sbatch_args = [{args}]")));
+            assert_eq!(arguments.contains(&"--mem=0".to_owned()), gets_all, "{args}");
+        }
+    }
+
+    #[test]
+    fn clusters_are_found_in_each_spelling() {
+        for (args, inherited, expected) in [
+            ("--cluster-constraint=x", None, "-"),
+            ("", Some("e"), "e"),
+            ("--clusters=a,b", Some("e"), "a b"),
+            ("-M a --clusters b", None, "b"),
+            ("-Ma", None, "a"),
+        ] {
+            let found = clusters(&shlex::split(args).unwrap(), inherited.map(String::from));
+            let names = Vec::from_iter(found.iter().map(|name| name.as_deref().unwrap_or("-")));
+            assert_eq!(names.join(" "), expected, "{args}");
+        }
+    }
+
+    #[test]
+    fn a_job_belongs_to_the_cluster_above_it() {
+        let header = "JOBID|STATE|REASON";
+        let listing = format!("CLUSTER: a\n{header}\n\nCLUSTER: b\n{header}\n7|PENDING|Priority\n");
+        let job =
+            Job { id: "7".into(), pending: Some("Priority".into()), cluster: Some("b".into()) };
+        assert_eq!(parse_jobs(&listing, Some("all".into())), [job]);
     }
 }

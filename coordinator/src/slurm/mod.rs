@@ -45,6 +45,12 @@ impl SlurmStarter {
                 match partitions.iter_mut().find(|partition| partition.arch == arch) {
                     Some(partition) => partition.settings = settings,
                     None => {
+                        if settings.sandbox.is_none() {
+                            tracing::warn!(
+                                "the jobs of [slurm.{arch}] run commits with no sandbox: set \
+                                 `sandbox = true`, or `false` to silence this"
+                            );
+                        }
                         let job_name = format!("primfleet-{arch}-{identity}");
                         partitions.push(Partition {
                             arch,
@@ -68,27 +74,29 @@ impl SlurmStarter {
         if !partitions.iter().any(|one| one.pool.is_active(one.demand(&before))) {
             return Ok(());
         }
-        let names: Vec<&str> = partitions.iter().map(|one| one.job_name.as_str()).collect();
-        let jobs = commands::jobs(&names).await;
+        let mut listings = Vec::new();
+        for partition in partitions.iter() {
+            listings.push(commands::jobs(&partition.job_name, &partition.settings).await);
+        }
         // Taken after the list, so that an agent which came and went meanwhile is known to have come.
         let of_fleet = fleet.demand().await?;
         let (now, registered) = (of_fleet.now, &of_fleet.registered_jobs);
         let mut notes = Vec::new();
-        for partition in partitions {
+        for (partition, jobs) in partitions.iter_mut().zip(listings) {
             let demand = partition.demand(&of_fleet);
             let Partition { arch, settings, job_name, pool } = partition;
-            match &jobs {
+            match jobs {
                 Ok(jobs) => {
-                    let own: Vec<_> = jobs.iter().filter(|job| job.name == *job_name).collect();
+                    let own = Vec::from_iter(&jobs);
                     let orders =
                         pool.review(now, settings.max_jobs as usize, demand, &own, registered);
-                    for job in orders.withdraw {
+                    for job in jobs.iter().filter(|job| orders.withdraw.contains(&job.id)) {
                         tracing::info!(
-                            job,
+                            job = job.id,
                             arch,
                             "withdrawing a Slurm job that is no longer needed"
                         );
-                        commands::withdraw(&job)
+                        commands::withdraw(job)
                             .await
                             .unwrap_or_else(|error| tracing::warn!("{error:#}"));
                     }

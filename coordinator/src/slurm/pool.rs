@@ -134,7 +134,7 @@ mod tests {
         let lettered = || letters.chars().enumerate().map(|(id, letter)| (id.to_string(), letter));
         let job = |(id, letter)| Job {
             id,
-            name: "".into(),
+            cluster: None,
             pending: (letter == 'p').then(|| "Priority".into()),
         };
         let jobs: Vec<Job> = lettered().filter(|(_, letter)| *letter != '-').map(job).collect();

@@ -1,6 +1,6 @@
 //! Agents as jobs of a real Slurm, in namespaces of its own.
 
-use std::{env, fs, process::Command};
+use std::{env, fs, os::unix::fs::PermissionsExt, process::Command};
 
 use primfleet_analysis::Analysis;
 
@@ -88,7 +88,8 @@ fn a_run_outlasts_a_cancelled_job_a_time_limit_and_a_restart() {
     fs::write(scratch.path("hold"), "").unwrap();
     wait_until("two jobs measure", || measuring(&served).len() == 2);
     let first = measuring(&served);
-    assert!(slurm("scontrol", &["show", "job", &first[0]]).contains("OverSubscribe=NO"));
+    let job = slurm("scontrol", &["show", "job", &first[0]]);
+    assert!(job.contains("OverSubscribe=NO") && job.contains("MinMemoryNode=0 "), "{job}");
 
     drop(served);
     served = serve();
@@ -131,4 +132,54 @@ fn a_refusal_and_a_pending_job_are_explained_and_mend_themselves() {
     served
         .run(&["submit", "--commit", "HEAD", "--base", "HEAD", "--wait", "--deadline=3m"])
         .expect(0);
+}
+
+#[test]
+#[ignore = "needs Slurm, bubblewrap and root"]
+fn a_job_runs_its_commits_in_a_sandbox() {
+    if !in_cluster() {
+        return;
+    }
+    let scratch = scratch("partition = 'gpu'\nsandbox = true");
+    // The runner waits for as long as it can see this.
+    fs::write(scratch.path("hold"), "").unwrap();
+    let served = scratch.serve(&[]);
+    served
+        .run(&["submit", "--commit", "HEAD", "--base", "HEAD", "--wait", "--deadline=3m"])
+        .expect(0);
+}
+
+/// Slurm needs accounting for `--clusters`, so its commands are scripts here.
+#[test]
+fn jobs_on_another_cluster_are_counted_and_withdrawn_there() {
+    let scratch = scratch("partition = 'p'\nsbatch_args = ['-M', 'far']");
+    let far = r#"case " $* " in *" --clusters=far "*) ;; *) exit 0 ;; esac"#;
+    for (name, script) in [
+        ("sbatch", "echo '7|PENDING|Priority' >>queue; echo '7;far'".to_owned()),
+        ("squeue", format!("{far}; echo 'CLUSTER: far'; cat queue")),
+        ("scancel", format!("{far}; : >queue")),
+    ] {
+        let path = scratch.path(&format!("bin/{name}"));
+        fs::create_dir_all(scratch.path("bin")).unwrap();
+        fs::write(&path, format!("#!/bin/sh\n{script}\n")).unwrap();
+        fs::set_permissions(path, PermissionsExt::from_mode(0o755)).unwrap();
+    }
+    fs::write(scratch.path("queue"), "").unwrap();
+    let mut serve =
+        scratch.command("coordinator", &["serve", "--data", "data", "--listen", "127.0.0.1:0"]);
+    serve.env("PATH", format!("{}:{}", scratch.path("bin").display(), env::var("PATH").unwrap()));
+    let process = scratch.spawn("coordinator.log", &mut serve);
+    let read = |name| fs::read_to_string(scratch.path(name)).unwrap_or_default();
+    wait_until("the coordinator listens", || !read("data/url").is_empty());
+    let run = |args: &[&str]| {
+        Ran::of(scratch.command("coordinator", args).env("PRIMFLEET_COORDINATOR", read("data/url")))
+    };
+
+    run(&["submit", "--commit", "HEAD"]).expect(0);
+    wait_until("the job is seen", || run(&["status", "1"]).stdout.contains("job 7 is pending"));
+    assert_eq!(read("queue").lines().count(), 1);
+    run(&["cancel", "1"]).expect(0);
+    wait_until("the job is withdrawn", || read("queue").is_empty());
+    assert!(read("coordinator.log").contains("run commits with no sandbox"));
+    drop(process);
 }
