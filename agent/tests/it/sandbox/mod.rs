@@ -6,6 +6,7 @@ use std::fs;
 
 use nix::sys::signal::Signal;
 use primfleet_proto::{Status, complete_request::Outcome, lease::Work};
+use primfleet_suites::archive;
 
 use crate::{
     health::{PROCESSES, node_without_agent},
@@ -131,6 +132,28 @@ fn a_link_or_a_pipe_in_place_of_results_is_not_read() {
         assert_eq!(statuses(&invocations), [("a", Status::Failed)]);
         assert!(!format!("{invocations:?}").contains("secret"));
     }
+}
+
+#[test]
+#[ignore = "needs bubblewrap"]
+fn a_runner_writes_code_objects_only_for_its_own_side() {
+    let runner = r#"#!/bin/sh
+        [ $1 = list ] && echo '{"case":"a","describable":true}' && exit
+        while [ $# -gt 0 ] && [ $1 != --objects ]; do shift; done
+        [ $# = 0 ] || { ls $2/.. >$2/seen; ln -s $RIG/toolchain $2/link; }
+        echo '{"case":"a","kernels":[{"name":"k","digest":"'$(cat cases)'"}]}'
+    "#;
+    let mut rig = sandboxed(&[]);
+    let [base, head] = ["1", "2"].map(|digest| rig.build(&[("runner", runner), ("cases", digest)]));
+    let lease = rig.lease(0, Work::Describe(round(&base, &head)));
+    let Outcome::Described(described) = rig.outcome(lease) else { panic!("not described") };
+    assert_eq!(described.problem, "");
+    fs::write(rig.path("packed"), &rig.fleet.state().artifacts[&described.objects]).unwrap();
+    assert_eq!(archive::unpack(&rig.path("packed"), &rig.path("objects")).unwrap().len(), 2);
+    assert_eq!(
+        [rig.read("objects/base/seen"), rig.read("objects/head/seen")],
+        ["base\n", "head\n"]
+    );
 }
 
 #[test]
