@@ -31,6 +31,7 @@ mod references;
 mod reload;
 mod remotes;
 mod result_files;
+mod sandbox;
 mod slurm;
 mod storage;
 mod structure;
