@@ -76,6 +76,11 @@ pub struct Link {
     serves_submodules: AtomicBool,
 }
 
+/// A transfer that the coordinator has failed each time, which is no fault of this node.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct Refused(String);
+
 /// Why the coordinator cannot give a submodule.
 pub struct Unavailable {
     pub reason: String,
@@ -181,14 +186,18 @@ impl Link {
                     Err(error) => error,
                 };
                 let status: Status = error.downcast().with_context(|| format!("cannot {what}"))?;
-                let failure = anyhow!("cannot {what}: {}", explain(&status));
+                let failure = format!("cannot {what}: {}", explain(&status));
                 tracing::warn!("{failure}");
                 // A status with a source was made here, from a broken connection.
                 match status.code() {
                     Code::NotFound | Code::FailedPrecondition => break,
                     code if code == Code::Unavailable || status.source().is_some() => {}
                     _ if disk::complaint(status.message()).is_some() => {}
-                    _ if failures + 1 == ATTEMPTS => return Err(failure.into()),
+                    // A hash that does not match may be the doing of this node's disk or memory.
+                    Code::DataLoss if failures + 1 == ATTEMPTS => {
+                        return Err(anyhow!(failure).into());
+                    }
+                    _ if failures + 1 == ATTEMPTS => return Err(anyhow!(Refused(failure)).into()),
                     _ => failures += 1,
                 }
                 backoff.pause().await;

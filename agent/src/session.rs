@@ -246,7 +246,8 @@ impl Session {
                     {
                         let reason = format!("its outcome was refused: {}", explain(&status));
                         tracing::error!(lease, "{reason}");
-                        let fault = Outcome::NodeFault(NodeFault { reason });
+                        let fault =
+                            Outcome::NodeFault(NodeFault { reason, coordinator_failed: false });
                         if matches!(outcome.outcome.replace(fault), Some(Outcome::NodeFault(_))) {
                             return false;
                         }

@@ -9,11 +9,15 @@ use std::{
 /// Reads a file in UTF-8, or in the encoding that its byte-order mark names. Bytes that do not
 /// decode become U+FFFD.
 pub fn read(path: &Path, limit: u64) -> io::Result<String> {
+    read_file(File::open(path)?, limit)
+}
+
+/// As [`read`], for a file that is open.
+pub fn read_file(file: File, limit: u64) -> io::Result<String> {
     let too_large = || {
         let message = format!("larger than the limit of {} MiB", limit >> 20);
         io::Error::new(ErrorKind::FileTooLarge, message)
     };
-    let file = File::open(path)?;
     if file.metadata()?.len() > limit {
         return Err(too_large());
     }

@@ -43,7 +43,7 @@ use crate::{
     Options,
     devices::{self, Device},
     health::Gate,
-    link::Link,
+    link::{Link, Refused},
     sandbox::Sandbox,
     store::Store,
     toolchain,
@@ -275,7 +275,7 @@ impl Node {
 }
 
 fn fault(error: &anyhow::Error) -> NodeFault {
-    NodeFault { reason: format!("{error:#}") }
+    NodeFault { reason: format!("{error:#}"), coordinator_failed: error.is::<Refused>() }
 }
 
 fn time_limit(milliseconds: u64) -> Duration {

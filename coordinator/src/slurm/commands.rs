@@ -123,13 +123,22 @@ fn sbatch_arguments(name: &str, settings: &Slurm) -> Vec<String> {
 fn script(arch: &str, settings: &Slurm, coordinator: &str) -> anyhow::Result<String> {
     let url = settings.coordinator.as_deref().unwrap_or(coordinator);
     let idle = humantime::format_duration(settings.idle_exit).to_string();
-    let mut words =
-        vec![settings.agent.as_str(), "--coordinator", url, "--arch", arch, "--idle-exit", &idle];
-    if settings.sandbox == Some(true) && !settings.agent_args.iter().any(|it| it == "--sandbox") {
-        words.push("--sandbox");
-    }
-    let words = words.into_iter().chain(settings.agent_args.iter().map(String::as_str));
-    Ok(format!("#!/bin/sh\nexec {}\n", shlex::try_join(words)?))
+    let words =
+        [settings.agent.as_str(), "--coordinator", url, "--arch", arch, "--idle-exit", &idle];
+    let agent =
+        shlex::try_join(words.into_iter().chain(settings.agent_args.iter().map(String::as_str)))?;
+    let has_flag = settings.agent_args.iter().any(|argument| argument == "--sandbox");
+    Ok(match settings.sandbox {
+        _ if has_flag => format!("#!/bin/sh\nexec {agent}\n"),
+        Some(false) => format!("#!/bin/sh\nexec {agent}\n"),
+        Some(true) => format!("#!/bin/sh\nexec {agent} --sandbox\n"),
+        // The table may be older than the sandbox, and so may its nodes. An agent that cannot have
+        // one exits with 2. The shell ignores SIGTERM, so that the agent has time to leave.
+        None => format!(
+            "#!/bin/sh\ntrap : TERM\n{agent} --sandbox\nstatus=$?\n[ $status = 2 ] || exit $status\n\
+             echo 'warning: starting the agent again, with no sandbox' >&2\nexec {agent}\n"
+        ),
+    })
 }
 
 async fn run(program: &str, arguments: &[impl AsRef<str>], input: &str) -> anyhow::Result<String> {
@@ -182,15 +191,22 @@ mod tests {
     }
 
     #[test]
-    fn a_job_is_sandboxed_if_its_table_says_so() {
-        for (keys, count) in [
-            ("", 0),
-            ("sandbox = false", 0),
-            ("sandbox = true", 1),
-            ("sandbox = true\nagent_args = ['--sandbox']", 1),
+    fn a_job_goes_without_a_sandbox_only_if_its_table_allows_that() {
+        for (keys, can_have_one, starts) in [
+            ("", true, "sandboxed\n"),
+            ("", false, "refused\nplain\n"),
+            ("sandbox = false", true, "plain\n"),
+            ("sandbox = true", true, "sandboxed\n"),
+            ("sandbox = true", false, "refused\n"),
+            ("agent_args = ['--sandbox']", false, "refused\n"),
         ] {
-            let script = script("a", &settings(keys), "url").unwrap();
-            assert_eq!(script.matches("--sandbox").count(), count, "{keys}");
+            let with_flag = if can_have_one { "echo sandboxed" } else { "echo refused; return 2" };
+            let agent =
+                format!("agent() case $* in *--sandbox*) {with_flag} ;; *) echo plain ;; esac");
+            let script = script("a", &settings(keys), "url").unwrap().replace("exec ", "");
+            let mut shell = std::process::Command::new("sh");
+            let output = shell.arg("-c").arg(format!("{agent}\n{script}")).output();
+            assert_eq!(String::from_utf8(output.unwrap().stdout).unwrap(), starts, "{keys}");
         }
     }
 

@@ -47,8 +47,8 @@ impl SlurmStarter {
                     None => {
                         if settings.sandbox.is_none() {
                             tracing::warn!(
-                                "the jobs of [slurm.{arch}] run commits with no sandbox: set \
-                                 `sandbox = true`, or `false` to silence this"
+                                "the jobs of [slurm.{arch}] go without a sandbox on nodes where it \
+                                 cannot work: set `sandbox = true` to refuse those"
                             );
                         }
                         let job_name = format!("primfleet-{arch}-{identity}");

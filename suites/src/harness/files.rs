@@ -1,7 +1,9 @@
 //! The files in a process's scratch folder.
 
 use std::{
+    fs::File,
     io,
+    os::unix::fs::OpenOptionsExt,
     path::{Path, PathBuf},
 };
 
@@ -45,11 +47,30 @@ pub fn argument(path: &Path) -> String {
 
 /// A file that the process has not made yet is empty.
 pub fn written(path: &Path) -> Result<String, HarnessError> {
-    match text::read(path, FILE_BYTES) {
+    // A process that still runs may have put a link or a pipe in the file's place.
+    let file =
+        File::options().read(true).custom_flags(libc::O_NOFOLLOW | libc::O_NONBLOCK).open(path);
+    match file.and_then(|file| text::read_file(file, FILE_BYTES)) {
         Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(String::new()),
         Err(error) if error.kind() == io::ErrorKind::FileTooLarge => {
             Err(FormatError::new(format!("its output is {error}")).into())
         }
         other => Ok(other?),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_link_is_not_followed_and_a_pipe_is_not_waited_for() {
+        let folder = tempfile::tempdir().unwrap();
+        let [secret, link, pipe] = ["secret", "link", "pipe"].map(|name| folder.path().join(name));
+        std::fs::write(&secret, "token").unwrap();
+        std::os::unix::fs::symlink(&secret, &link).unwrap();
+        assert!(std::process::Command::new("mkfifo").arg(&pipe).status().unwrap().success());
+        assert!(written(&link).is_err());
+        assert_eq!([written(&secret).unwrap(), written(&pipe).unwrap()], ["token", ""]);
     }
 }
