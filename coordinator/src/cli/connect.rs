@@ -29,7 +29,7 @@ use crate::{
     api::server::{Server, local_address},
     engine::{
         Limits, Runs,
-        data_dir::{InUse, database},
+        data_dir::{DATASET, InUse, database},
     },
     error::RequestError,
 };
@@ -88,6 +88,11 @@ impl Location {
         }
         let data = self.data.as_deref().unwrap_or(Path::new(DEFAULT_DATA));
         if matches!(needs, Needs::Reading | Needs::Writing) && !database(data).exists() {
+            ensure!(
+                !data.join(DATASET).exists(),
+                "{} has lost its database: restore it, or let `coordinator serve` recover the runs",
+                data.display()
+            );
             bail!("{} holds no runs; is --data right?", data.display());
         }
         let config =
