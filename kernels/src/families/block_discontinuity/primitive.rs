@@ -136,25 +136,28 @@ impl<N: Size> Discontinuity<N> {
         }
         sync_cube();
 
-        let mut before = self.moved_up(items);
-        let mut after = self.moved_down(items);
         // Threads may differ in which way they go, so neither way has a shuffle.
         let together = comptime!(shape.loads_ends_together(layout)).runtime()
             || (comptime!(shape.loads_neighbours_with_ends(layout)).runtime()
                 && (predecessor.exists || successor.exists));
+        let lane = UNIT_POS_X % comptime!(shape.group);
+        let mut edge = predecessor.item;
+        let mut before = self.moved_up(items);
         if together {
-            let lane = UNIT_POS_X % comptime!(shape.group);
-            let edge = self.item_beyond_group(predecessor, successor);
+            edge = self.item_beyond_group(predecessor, successor);
             before = select(lane == 0, edge, before);
-            after = select(lane == comptime!(shape.group - 1), edge, after);
         } else {
             before = self.item_before(before, predecessor, 2u32);
+        }
+        let heads = self.heads::<F>(items, before, predecessor.exists);
+
+        let mut after = self.moved_down(items);
+        if together {
+            after = select(lane == comptime!(shape.group - 1), edge, after);
+        } else {
             after = self.item_after(after, successor, 2u32);
         }
-        (
-            self.heads::<F>(items, before, predecessor.exists),
-            self.tails::<F>(items, after, successor.exists),
-        )
+        (heads, self.tails::<F>(items, after, successor.exists))
     }
 
     fn share_last(&mut self, items: &Array<Vector<u32, N>>) {
