@@ -15,6 +15,25 @@ use crate::element::{join_words, set_word, word};
 pub(super) const PARTIAL: u32 = 1;
 pub(super) const COMPLETE: u32 = 1 << 31;
 
+// A tag that does not count heads uses only these bits. A value of four words then travels in
+// three, each with a piece of the fourth in its tag's unused bits. That saves an atomic in each poll.
+const SHORT_TAG: u32 = COMPLETE | 0b11;
+const PIECE_BITS: u32 = 11;
+const PIECE_MASK: u32 = (1 << PIECE_BITS) - 1;
+/// The lowest bit that a short tag leaves unused.
+const PIECE_SHIFT: u32 = 2;
+
+impl Shape {
+    fn splits_last_word(self) -> bool {
+        !self.counts_heads && self.layout.words() == 4
+    }
+
+    /// The 64-bit words in a slot.
+    fn slot_words(self) -> usize {
+        self.layout.words() - usize::from(self.splits_last_word())
+    }
+}
+
 /// The ticket counter, padded to a cache line.
 const HEADER_WORDS: u32 = 16;
 
@@ -30,7 +49,7 @@ impl States {
     /// Allocates it, uninitialised, for a launch of that many tiles.
     pub fn new<R: Runtime>(client: &ComputeClient<R>, tiles: u32, shape: Shape) -> Self {
         let slots = 2 * tiles.next_multiple_of(shape.plane);
-        let words = HEADER_WORDS + shape.layout.words() as u32 * slots;
+        let words = HEADER_WORDS + shape.slot_words() as u32 * slots;
         Self { handle: client.empty(8 * words as usize), words }
     }
 
@@ -82,7 +101,7 @@ pub(super) fn publish<N: Size>(
 ) {
     let words = encode(status, carry, shape);
     #[unroll]
-    for w in 0..comptime!(shape.layout.words()) {
+    for w in 0..comptime!(shape.slot_words()) {
         // A late partial carry must not replace a complete one.
         states[address(cursor, slot, w, shape)].fetch_max(words[w]);
     }
@@ -118,7 +137,7 @@ pub(super) fn fetch(
     #[comptime] shape: Shape,
 ) {
     #[unroll]
-    for w in 0..comptime!(shape.layout.words()) {
+    for w in 0..comptime!(shape.slot_words()) {
         words[w] = states[address(cursor, slot, w, shape)].load();
     }
 }
@@ -135,21 +154,32 @@ pub(super) fn encode<N: Size>(
     } else {
         u32::cast_from(carry.heads != 0 && status == PARTIAL)
     };
-    let mut words = Array::<u64>::new(comptime!(shape.layout.words()));
+    let mut words = Array::<u64>::new(comptime!(shape.slot_words()));
     #[unroll]
-    for w in 0..comptime!(shape.layout.words()) {
-        words[w] = join_words(status + heads, word(carry.value, w));
+    for w in 0..comptime!(shape.slot_words()) {
+        let mut high = status + heads;
+        if comptime!(shape.splits_last_word()) {
+            let piece = (word(carry.value, 3usize) >> comptime!(w as u32 * PIECE_BITS)) & PIECE_MASK;
+            high |= piece << PIECE_SHIFT;
+        }
+        words[w] = join_words(high, word(carry.value, w));
     }
     words
+}
+
+#[cube]
+fn tag_of(tagged: u64, #[comptime] shape: Shape) -> u32 {
+    let high = u32::cast_from(tagged >> 32);
+    if comptime!(shape.splits_last_word()) { high & SHORT_TAG } else { high }
 }
 
 /// The tag that all words agree on, or 0 while some are still on their way.
 #[cube]
 pub(super) fn tag(words: &Array<u64>, #[comptime] shape: Shape) -> u32 {
-    let mut agreed = u32::cast_from(words[0] >> 32);
+    let mut agreed = tag_of(words[0], shape);
     #[unroll]
-    for w in 1..comptime!(shape.layout.words()) {
-        agreed = select(u32::cast_from(words[w] >> 32) == agreed, agreed, 0u32);
+    for w in 1..comptime!(shape.slot_words()) {
+        agreed = select(tag_of(words[w], shape) == agreed, agreed, 0u32);
     }
     agreed
 }
@@ -158,9 +188,18 @@ pub(super) fn tag(words: &Array<u64>, #[comptime] shape: Shape) -> u32 {
 pub(super) fn decode<N: Size>(words: &Array<u64>, #[comptime] shape: Shape) -> Carry<N> {
     let mut value = Vector::<u32, N>::empty();
     #[unroll]
-    for w in 0..comptime!(shape.layout.words()) {
+    for w in 0..comptime!(shape.slot_words()) {
         set_word(&mut value, w, u32::cast_from(words[w]));
     }
-    let tag = u32::cast_from(words[0] >> 32);
+    if comptime!(shape.splits_last_word()) {
+        let mut last = 0u32;
+        #[unroll]
+        for w in 0..comptime!(shape.slot_words()) {
+            let piece = (u32::cast_from(words[w] >> 32) >> PIECE_SHIFT) & PIECE_MASK;
+            last |= piece << comptime!(w as u32 * PIECE_BITS);
+        }
+        set_word(&mut value, 3usize, last);
+    }
+    let tag = tag_of(words[0], shape);
     Carry::<N> { heads: tag - select(tag >= COMPLETE, COMPLETE, min(tag, PARTIAL)), value }
 }
