@@ -74,7 +74,7 @@ impl<N: Size> Discontinuity<N> {
         }
         let mut not_first = u32::cast_from(UNIT_POS_X != 0);
         let mut not_last = u32::cast_from(UNIT_POS_X != comptime!(shape.block - 1));
-        if comptime!(shape.selects_by_multiplying(layout, 2)) {
+        if comptime!(shape.selects_by_multiplying(layout, 2) || shape.stores_neighbours(layout)) {
             // These keep it from turning the multiplications back into selects.
             not_first = plane_shuffle_xor(not_first, 0u32);
             not_last = plane_shuffle_xor(not_last, 0u32);
@@ -98,7 +98,7 @@ impl<N: Size> Discontinuity<N> {
             sync_cube();
             self.item_before(self.moved_up(items), predecessor, 1u32)
         };
-        self.heads::<F>(items, before, predecessor.exists)
+        self.heads::<F>(items, &Sequence::<bool>::new(), before, predecessor.exists)
     }
 
     /// For each item, the flag between itself and the item after it.
@@ -116,7 +116,7 @@ impl<N: Size> Discontinuity<N> {
             sync_cube();
             self.item_after(self.moved_down(items), successor, 1u32)
         };
-        self.tails::<F>(items, after, successor.exists)
+        self.tails::<F>(items, &Sequence::<bool>::new(), after, successor.exists)
     }
 
     /// Both, at one barrier.
@@ -127,8 +127,21 @@ impl<N: Size> Discontinuity<N> {
         successor: Neighbour<N>,
     ) -> (Sequence<bool>, Sequence<bool>) {
         let (shape, layout) = (comptime!(self.shape), comptime!(self.layout));
+        let mut early = Sequence::<bool>::new();
+        if comptime!(shape.compares_own_items_first(layout)) {
+            self.push_inner_flags::<F>(items, &Sequence::<bool>::new(), &mut early);
+        }
+
+        // Threads may differ in these two, so no branch on them has a shuffle or a barrier.
+        let has_neighbour = predecessor.exists || successor.exists;
+        let stored = comptime!(shape.stores_neighbours(layout)).runtime() && has_neighbour;
+        let together = comptime!(shape.loads_ends_together(layout)).runtime()
+            || (comptime!(shape.loads_neighbours_with_ends(layout)).runtime() && has_neighbour);
+
         self.exchange.next_round();
-        if comptime!(shape.stores_ends_together(layout)) {
+        if stored {
+            self.share_ends_and_neighbours(items, predecessor, successor);
+        } else if comptime!(shape.stores_ends_together(layout)) {
             self.share_either_end(items);
         } else {
             self.share_last(items);
@@ -136,41 +149,46 @@ impl<N: Size> Discontinuity<N> {
         }
         sync_cube();
 
-        // Threads may differ in which way they go, so neither way has a shuffle.
-        let together = comptime!(shape.loads_ends_together(layout)).runtime()
-            || (comptime!(shape.loads_neighbours_with_ends(layout)).runtime()
-                && (predecessor.exists || successor.exists));
         let lane = UNIT_POS_X % comptime!(shape.group);
         let mut edge = predecessor.item;
         let mut before = self.moved_up(items);
-        if together {
+        if stored {
+            before = self.stored_item_before(before);
+        } else if together {
             edge = self.item_beyond_group(predecessor, successor);
             before = select(lane == 0, edge, before);
         } else {
             before = self.item_before(before, predecessor, 2u32);
         }
-        let heads = self.heads::<F>(items, before, predecessor.exists);
+        // Fetching `after` before this leaves NVRTC short of predicate registers with eight items.
+        let heads = self.heads::<F>(items, &early, before, predecessor.exists);
 
         let mut after = self.moved_down(items);
-        if together {
+        if stored {
+            after = self.stored_item_after(after);
+        } else if together {
             after = select(lane == comptime!(shape.group - 1), edge, after);
         } else {
             after = self.item_after(after, successor, 2u32);
         }
-        (heads, self.tails::<F>(items, after, successor.exists))
+        (heads, self.tails::<F>(items, &early, after, successor.exists))
     }
 
     fn share_last(&mut self, items: &Array<Vector<u32, N>>) {
-        let shape = comptime!(self.shape);
-        if UNIT_POS_X % comptime!(shape.group) == comptime!(shape.group - 1) {
+        let (shape, layout) = (comptime!(self.shape), comptime!(self.layout));
+        let skips = comptime!(shape.skips_unread_stores(layout)).runtime();
+        let skipped = skips && UNIT_POS_X == comptime!(shape.block - 1);
+        if UNIT_POS_X % comptime!(shape.group) == comptime!(shape.group - 1) && !skipped {
             let last = items[comptime!(shape.items_per_thread as usize - 1)];
             self.exchange.put(self.slot, last);
         }
     }
 
     fn share_first(&mut self, items: &Array<Vector<u32, N>>) {
-        let shape = comptime!(self.shape);
-        if UNIT_POS_X.is_multiple_of(comptime!(shape.group)) {
+        let (shape, layout) = (comptime!(self.shape), comptime!(self.layout));
+        let skips = comptime!(shape.skips_unread_stores(layout)).runtime();
+        let skipped = skips && UNIT_POS_X == 0;
+        if UNIT_POS_X.is_multiple_of(comptime!(shape.group)) && !skipped {
             let slot = comptime!(shape.groups()) + self.slot;
             self.exchange.put(slot, items[0]);
         }
@@ -184,6 +202,50 @@ impl<N: Size> Discontinuity<N> {
             let slot = self.slot + select(lane == 0, comptime!(shape.groups()).runtime(), 0u32);
             self.exchange.put(slot, select(lane == 0, items[0], last));
         }
+    }
+
+    /// No thread reads the tile's first item or its last, so their slots take its neighbours.
+    fn share_ends_and_neighbours(
+        &mut self,
+        items: &Array<Vector<u32, N>>,
+        predecessor: Neighbour<N>,
+        successor: Neighbour<N>,
+    ) {
+        let shape = comptime!(self.shape);
+        let lane = UNIT_POS_X % comptime!(shape.group);
+        let end =
+            select(lane == 0, items[0], items[comptime!(shape.items_per_thread as usize - 1)]);
+        let outermost = UNIT_POS_X == 0 || UNIT_POS_X == comptime!(shape.block - 1);
+        let neighbour = select(UNIT_POS_X == 0, predecessor.item, successor.item);
+        let item = end * Vector::new(self.not_first & self.not_last)
+            + select(outermost, neighbour, Vector::new(0u32));
+        if lane == 0 || lane == comptime!(shape.group - 1) {
+            let slot = self.slot + select(lane == 0, comptime!(shape.groups()).runtime(), 0u32);
+            self.exchange.put(slot, item);
+        }
+    }
+
+    /// [`item_before`](Self::item_before), if the predecessor is in the first item's slot.
+    fn stored_item_before(&self, moved: Item<N>) -> Item<N> {
+        let shape = comptime!(self.shape);
+        let mut before = moved;
+        if UNIT_POS_X.is_multiple_of(comptime!(shape.group)) {
+            let first_items_slot = comptime!(shape.groups()).runtime();
+            before = self.exchange.get(select(self.slot == 0, first_items_slot, self.slot - 1));
+        }
+        before
+    }
+
+    /// [`item_after`](Self::item_after), if the successor is in the last item's slot.
+    fn stored_item_after(&self, moved: Item<N>) -> Item<N> {
+        let shape = comptime!(self.shape);
+        let mut after = moved;
+        if UNIT_POS_X % comptime!(shape.group) == comptime!(shape.group - 1) {
+            let is_last_group = self.slot == comptime!(shape.groups() - 1);
+            let next_first = self.slot + comptime!(shape.groups() + 1);
+            after = self.exchange.get(select(is_last_group, self.slot, next_first));
+        }
+        after
     }
 
     /// The last item of the thread below, but unspecified in a group's first thread.
@@ -269,6 +331,7 @@ impl<N: Size> Discontinuity<N> {
     fn heads<F: Flag>(
         &self,
         items: &Array<Vector<u32, N>>,
+        known: &Sequence<bool>,
         before: Item<N>,
         has_predecessor: bool,
     ) -> Sequence<bool> {
@@ -277,39 +340,45 @@ impl<N: Size> Discontinuity<N> {
         let mut flags = Sequence::<bool>::new();
         let head = F::flag::<N>(before, items[0], UNIT_POS_X * count, layout);
         flags.push(head || (UNIT_POS_X == 0 && !has_predecessor));
-        self.push_inner_flags::<F>(items, &mut flags);
+        self.push_inner_flags::<F>(items, known, &mut flags);
         flags
     }
 
     fn tails<F: Flag>(
         &self,
         items: &Array<Vector<u32, N>>,
+        known: &Sequence<bool>,
         after: Item<N>,
         has_successor: bool,
     ) -> Sequence<bool> {
         let (shape, layout) = (comptime!(self.shape), comptime!(self.layout));
         let count = comptime!(shape.items_per_thread);
         let mut flags = Sequence::<bool>::new();
-        self.push_inner_flags::<F>(items, &mut flags);
+        self.push_inner_flags::<F>(items, known, &mut flags);
         let last = items[comptime!(count as usize - 1)];
         let tail = F::flag::<N>(last, after, (UNIT_POS_X + 1) * count, layout);
         flags.push(tail || (UNIT_POS_X == comptime!(shape.block - 1) && !has_successor));
         flags
     }
 
-    /// The flags between this thread's own items.
-    fn push_inner_flags<F: Flag>(&self, items: &Array<Vector<u32, N>>, flags: &mut Sequence<bool>) {
-        let count = comptime!(self.shape.items_per_thread);
+    /// The flags between this thread's own items. They are `known` already, unless that is empty.
+    fn push_inner_flags<F: Flag>(
+        &self,
+        items: &Array<Vector<u32, N>>,
+        known: &Sequence<bool>,
+        flags: &mut Sequence<bool>,
+    ) {
+        let (count, layout) = (comptime!(self.shape.items_per_thread), comptime!(self.layout));
+        let known_count = known.len().comptime();
         #[unroll]
         for index in 1..count {
-            let left = items[comptime!(index as usize - 1)];
-            let right = items[comptime!(index as usize)];
-            flags.push(F::flag::<N>(
-                left,
-                right,
-                UNIT_POS_X * count + index,
-                comptime!(self.layout),
-            ));
+            let previous = comptime!(index as usize - 1);
+            if comptime!(known_count > 0) {
+                flags.push(known[previous]);
+            } else {
+                let (left, right) = (items[previous], items[comptime!(index as usize)]);
+                flags.push(F::flag::<N>(left, right, UNIT_POS_X * count + index, layout));
+            }
         }
     }
 }

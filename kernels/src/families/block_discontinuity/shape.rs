@@ -1,8 +1,9 @@
 //! The shape of a tile, and the ways of passing items between threads that suit it.
 //!
 //! With few items a thread, the speed is bound by the number of shuffles and of accesses to shared
-//! memory, which cost the same however few lanes take part. With more, it is bound by the unit that
-//! compares and selects. So what pays depends on the shape. The limits were measured on an H100.
+//! memory, which cost the same however few lanes take part, and somewhat less if none does. With
+//! more, it is bound by the unit that compares and selects. So what pays depends on the shape. The
+//! limits were measured on an H100.
 
 use anyhow::{Result, ensure};
 use cubecl::prelude::*;
@@ -68,6 +69,28 @@ impl TileShape {
     /// The same, for a tile with neighbours, which cost those selects anyway.
     pub(super) fn loads_neighbours_with_ends(self, layout: Layout) -> bool {
         self.has_whole_groups() && self.items_per_thread <= 3 && layout.words() == 1
+    }
+
+    /// Whether a call for both heads and tails passes the tile's neighbours through shared memory,
+    /// in the one store that serves both ends of a group. One multiply-add then chooses either.
+    pub(super) fn stores_neighbours(self, layout: Layout) -> bool {
+        let suits_items = layout.words() == 1 && (3..=4).contains(&self.items_per_thread);
+        self.is_like_nvidia && self.has_whole_groups() && suits_items
+    }
+
+    /// Whether the tile's first and last items, which no thread reads, are left unstored. It pays
+    /// only while shared memory bounds the speed, which with wide items is for longer.
+    pub(super) fn skips_unread_stores(self, layout: Layout) -> bool {
+        let most_items = if layout.words() == 1 { 2 } else { 3 };
+        self.is_like_nvidia && self.group > 1 && self.items_per_thread <= most_items
+    }
+
+    /// Whether a call for both heads and tails compares a thread's own items once, before the
+    /// barrier. Otherwise it does so for each, and leaves the compiler to merge the two. Which is
+    /// faster depends on how NVRTC 13.0 schedules the result.
+    pub(super) fn compares_own_items_first(self, layout: Layout) -> bool {
+        let suits_two_words = self.group == 1 || self.items_per_thread > 4;
+        self.is_like_nvidia && (layout.has_floats() || (layout.words() == 2 && suits_two_words))
     }
 
     /// Whether an item of two words is stored by two lanes, a word each. It costs a select.

@@ -64,7 +64,10 @@ impl SplitExchange {
         };
         self.set ^= comptime!(2 * shape.groups());
         let own = self.set + 2 * self.group;
-        if (UNIT_POS_X + 1) % width < 2 {
+        // No thread reads the item that leaves the tile.
+        let outermost_group = comptime!(if upward { shape.groups() - 1 } else { 0u32 });
+        let is_read = UNIT_POS_X / width != outermost_group;
+        if (UNIT_POS_X + 1) % width < 2 && is_read {
             self.words[(own + u32::cast_from(!receives)) as usize] =
                 select(receives, low, own_high);
         }

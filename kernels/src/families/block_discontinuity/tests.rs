@@ -104,7 +104,7 @@ impl Flag for RisesAtOddPlaces {
 #[test]
 fn flags_see_both_neighbours_in_order_and_the_index() {
     testing::at_plane_widths(|client| {
-        let shapes = [(1, 1), (2, 3), (16, 1), (21, 2), (17, 1), (64, 3), (32, 4)];
+        let shapes = [(1, 1), (2, 3), (16, 1), (21, 2), (17, 1), (64, 3), (32, 4), (8, 3)];
         let flag = |left, right, index| (left < right) == (index % 2 == 1);
         agrees_with_the_reference::<u32, RisesAtOddPlaces>(client, &shapes, &[0, 1, 2], flag);
     });
@@ -113,7 +113,7 @@ fn flags_see_both_neighbours_in_order_and_the_index() {
 #[test]
 fn both_words_of_a_wide_item_reach_its_neighbours() {
     testing::at_plane_widths(|client| {
-        let (shapes, values) = ([(48, 1), (17, 1), (48, 2)], [0, 1, 1 << 32, 1 << 32 | 1]);
+        let (shapes, values) = ([(48, 1), (17, 1), (48, 2), (16, 5)], [0, 1, 1 << 32, 1 << 32 | 1]);
         agrees_with_the_reference::<u64, Equal>(client, &shapes, &values, |a, b, _| a == b);
     });
 }
