@@ -159,7 +159,8 @@ pub(super) fn encode<N: Size>(
     for w in 0..comptime!(shape.slot_words()) {
         let mut high = status + heads;
         if comptime!(shape.splits_last_word()) {
-            let piece = (word(carry.value, 3usize) >> comptime!(w as u32 * PIECE_BITS)) & PIECE_MASK;
+            let piece =
+                (word(carry.value, 3usize) >> comptime!(w as u32 * PIECE_BITS)) & PIECE_MASK;
             high |= piece << PIECE_SHIFT;
         }
         words[w] = join_words(high, word(carry.value, w));

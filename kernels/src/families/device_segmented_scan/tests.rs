@@ -184,6 +184,19 @@ fn blocks_do_the_work_of_earlier_ones_that_have_not_run() {
 }
 
 #[test]
+fn every_bit_of_a_16_byte_carry_survives_being_published_by_another_block() {
+    let client = &testing::client();
+    let config = small_tiles(client, 3, ReduceThenScan, Backwards);
+    matches_reference::<i128, Sum>(
+        client,
+        config,
+        ScanKind::Inclusive,
+        exactly_summable,
+        i128::plus,
+    );
+}
+
+#[test]
 fn floats_that_round_do_not_depend_on_the_order_of_blocks() {
     testing::at_plane_widths(|client| {
         let plane = plane_width(client) as usize;
