@@ -14,6 +14,8 @@ use crate::{Endpoint, Options, logging, sandbox};
 
 /// Bad usage, or a setting that the agent cannot work with.
 const UNUSABLE: u8 = 2;
+/// The sandbox could not be tried, since the disk is full. A Slurm job must not go without it for that.
+const NO_ROOM: u8 = 3;
 
 /// Offers this node's GPUs to a primfleet coordinator: builds suites and measures them.
 #[derive(Debug, Parser)]
@@ -101,7 +103,7 @@ pub fn main() -> ExitCode {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
             tracing::error!("{error:#}");
-            ExitCode::from(UNUSABLE)
+            ExitCode::from(if error.is::<sandbox::NoRoom>() { NO_ROOM } else { UNUSABLE })
         }
     }
 }

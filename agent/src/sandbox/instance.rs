@@ -17,7 +17,7 @@ use super::{
     init::{self, Channel},
     leftovers,
 };
-use crate::store;
+use crate::store::Scratch;
 
 /// The same for every build, since compilers write such paths into binaries.
 pub const HOME: &str = "/run/primfleet/home";
@@ -30,18 +30,17 @@ const ISOLATION: &str = "--unshare-all --cap-drop ALL --new-session --die-with-p
 pub struct Instance {
     arguments: Vec<OsString>,
     environment: BTreeMap<OsString, OsString>,
-    /// Holds its `/tmp`, and is removed with it.
-    folder: PathBuf,
+    /// Holds its `/tmp`.
+    folder: Scratch,
     results: Option<PathBuf>,
 }
 
 impl Sandbox {
     pub fn instance(&self, access: &Access) -> Result<Instance> {
-        let folder = tempfile::tempdir_in(&self.scratch).context("cannot make a scratch folder")?;
         let mut instance = Instance {
             arguments: ISOLATION.split_whitespace().map(OsString::from).collect(),
             environment: self.environment.clone(),
-            folder: folder.keep(),
+            folder: Scratch::new_in(&self.scratch)?,
             results: access.results.clone(),
         };
         if access.network {
@@ -51,7 +50,8 @@ impl Sandbox {
             // Root needs no capability to change the kernel's settings.
             instance.mount("--ro-bind-try", "/proc/sys", "/proc/sys");
         }
-        let (tmp, empty_home) = (instance.folder.join("tmp"), instance.folder.join("home"));
+        let (tmp, empty_home) =
+            (instance.folder.path().join("tmp"), instance.folder.path().join("home"));
         for folder in [&tmp, &empty_home] {
             fs::create_dir(folder).context("cannot make a scratch folder")?;
         }
@@ -87,7 +87,7 @@ impl Instance {
 
     /// A path for a file that the caller makes, and that the process can open but not replace.
     pub fn add_file(&mut self, name: &str) -> PathBuf {
-        let path = self.folder.join(name);
+        let path = self.folder.path().join(name);
         self.mount("--ro-bind", &path, &path);
         path
     }
@@ -119,11 +119,5 @@ impl Instance {
             Some(results) => leftovers::remove_unsafe(results, |_| false).map(drop),
             None => Ok(()),
         }
-    }
-}
-
-impl Drop for Instance {
-    fn drop(&mut self) {
-        let _ = store::remove(&self.folder);
     }
 }

@@ -38,6 +38,10 @@ const WRITABLE_FOLDER_VARIABLES: &str = "TMPDIR TMP TEMP CARGO_HOME CCACHE_DIR S
     TRITON_CACHE_DIR CUDA_CACHE_PATH XDG_CACHE_HOME XDG_CONFIG_HOME XDG_DATA_HOME XDG_STATE_HOME \
     XDG_RUNTIME_DIR";
 
+#[derive(Debug, thiserror::Error)]
+#[error("the sandbox cannot be tried while the data directory's disk is full")]
+pub struct NoRoom;
+
 /// What all of an agent's sandboxes have in common.
 pub struct Sandbox {
     visible: Visible,

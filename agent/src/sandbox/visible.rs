@@ -144,7 +144,16 @@ fn covers_private_folder(real: &Path) -> bool {
 fn python_environments() -> Vec<PathBuf> {
     let search_path = env::var_os("PATH").unwrap_or_default();
     let above = env::split_paths(&search_path).filter_map(|bin| Some(bin.parent()?.to_owned()));
-    above.filter(|it| it.join("pyvenv.cfg").exists() || it.join("conda-meta").exists()).collect()
+    let own = above.filter(|it| it.join("pyvenv.cfg").exists() || it.join("conda-meta").exists());
+    own.flat_map(|it| base_installation(&it).into_iter().chain([it])).collect()
+}
+
+/// The Python that a virtual environment links to. Its `pyvenv.cfg` names that one's `bin`.
+fn base_installation(environment: &Path) -> Option<PathBuf> {
+    let settings = std::fs::read_to_string(environment.join("pyvenv.cfg")).ok()?;
+    let mut pairs = settings.lines().filter_map(|line| line.split_once('='));
+    let (_, bin) = pairs.find(|(key, _)| key.trim() == "home")?;
+    Some(Path::new(bin.trim()).parent()?.to_owned())
 }
 
 /// The folders that rustup and pyenv use where their variables are not set, each with its variable.

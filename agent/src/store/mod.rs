@@ -17,13 +17,14 @@ use std::{
     io::{self, Write},
     os::unix::fs::PermissionsExt,
     path::{Path, PathBuf},
+    process::Command,
     time::Duration,
 };
 
 use anyhow::{Context, bail};
 use backon::{BlockingRetryable, ConstantBuilder};
 use sha2::{Digest, Sha256};
-use tempfile::{NamedTempFile, TempDir};
+use tempfile::NamedTempFile;
 
 pub use artifacts::{Artifact, Artifacts};
 pub use cache::{Cache, Entry};
@@ -34,6 +35,7 @@ use crate::Options;
 
 /// With less room than this, the disk counts as full.
 const LOW_DISK_BYTES: u64 = 16 << 20;
+const LOW_INODES: u64 = 16;
 
 pub struct Store {
     /// The agent's name in the fleet.
@@ -72,8 +74,8 @@ impl Store {
     }
 
     /// An empty folder that lasts until it is dropped.
-    pub fn scratch(&self) -> anyhow::Result<TempDir> {
-        tempfile::tempdir_in(&self.scratch).context("cannot make a scratch folder")
+    pub fn scratch(&self) -> anyhow::Result<Scratch> {
+        Scratch::new_in(&self.scratch)
     }
 
     /// The folder that holds those of [`Store::scratch`].
@@ -86,7 +88,7 @@ impl Store {
             // Some file systems report no size, or no number of inodes.
             let bytes = disk.blocks_available() * disk.fragment_size();
             (disk.blocks() > 0 && bytes < LOW_DISK_BYTES)
-                || (disk.files() > 0 && disk.files_available() == 0)
+                || (disk.files() > 0 && disk.files_available() < LOW_INODES)
         })
     }
 
@@ -138,13 +140,41 @@ pub fn write_whole(path: &Path, bytes: &[u8]) -> io::Result<()> {
     Ok(())
 }
 
+/// A folder that is removed when this is dropped.
+#[derive(Debug)]
+pub struct Scratch(PathBuf);
+
+impl Scratch {
+    pub fn new_in(parent: &Path) -> anyhow::Result<Scratch> {
+        Ok(Scratch(tempfile::tempdir_in(parent).context("cannot make a scratch folder")?.keep()))
+    }
+
+    pub fn path(&self) -> &Path {
+        &self.0
+    }
+}
+
+impl Drop for Scratch {
+    fn drop(&mut self) {
+        remove(&self.0).unwrap_or_else(|error| tracing::warn!("{error}"));
+    }
+}
+
 /// Removes a folder, if there is one, even if a build has made parts of it read-only.
+///
+/// `rm` and `chmod` reach any depth. `fs::remove_dir_all` would overflow the stack in a deep one.
 pub fn remove(folder: &Path) -> io::Result<()> {
-    if fs::remove_dir_all(folder).is_ok() || !folder.exists() {
+    if folder.symlink_metadata().is_err() {
         return Ok(());
     }
-    visit_files(folder, |_, _| Ok(()))?;
-    fs::remove_dir_all(folder)
+    let script = r#"PATH=/usr/bin:/bin:$PATH
+        rm -rf -- "$0" 2>/dev/null || { chmod -R u+rwx -- "$0" 2>/dev/null; rm -rf -- "$0"; }"#;
+    let output = Command::new("/bin/sh").args(["-c", script]).arg(folder).output()?;
+    if output.status.success() {
+        return Ok(());
+    }
+    let cause = String::from_utf8_lossy(&output.stderr);
+    Err(io::Error::other(format!("cannot remove {}: {:.500}", folder.display(), cause.trim())))
 }
 
 /// Calls `visit` with everything under `top` that is not a folder. It follows no link, and first
@@ -175,4 +205,27 @@ pub fn file_name(text: &str) -> String {
     let plain = |letter: char| if letter.is_ascii_alphanumeric() { letter } else { '-' };
     let readable: String = text.chars().take(60).map(plain).collect();
     format!("{readable}-{}", hex::encode(&Sha256::digest(text)[..6]))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_folder_of_any_depth_is_removed_and_no_link_in_it_is_followed() {
+        let folder = tempfile::tempdir().unwrap();
+        // Each step moves the chain into a new folder, so that no path is long.
+        let [top, outer] = ["top", "outer"].map(|name| folder.path().join(name));
+        fs::create_dir_all(top.join("locked/inner")).unwrap();
+        std::os::unix::fs::symlink(folder.path(), top.join("locked/link")).unwrap();
+        fs::set_permissions(top.join("locked"), fs::Permissions::from_mode(0o500)).unwrap();
+        for _ in 0..10_000 {
+            fs::create_dir(&outer).unwrap();
+            fs::rename(&top, outer.join("d")).unwrap();
+            fs::rename(&outer, &top).unwrap();
+        }
+        fs::write(folder.path().join("kept"), "").unwrap();
+        remove(&top).unwrap();
+        assert_eq!([top.exists(), folder.path().join("kept").exists()], [false, true]);
+    }
 }

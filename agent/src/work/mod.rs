@@ -44,7 +44,7 @@ use crate::{
     devices::{self, Device},
     health::Gate,
     link::{Link, Refused},
-    sandbox::Sandbox,
+    sandbox::{NoRoom, Sandbox},
     store::Store,
     toolchain,
 };
@@ -136,7 +136,10 @@ impl Node {
         }
         let sandbox = if options.sandbox {
             let sandbox = Sandbox::open(&options, &store, &devices, token.as_deref());
-            Some(sandbox.context("--sandbox cannot work here")?)
+            Some(sandbox.map_err(|error| match store.is_full() {
+                true => error.context(NoRoom),
+                false => error.context("--sandbox cannot work here"),
+            })?)
         } else {
             None
         };

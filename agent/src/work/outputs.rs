@@ -15,6 +15,8 @@ use crate::store::archive::{FILE_LIMIT, stays_inside};
 
 /// How many of a folder's entries a message names.
 const ENTRIES_NAMED: usize = 8;
+/// A few dozen links to folders can make billions of paths.
+const MOST_FOLDER_LINKS: usize = 10_000;
 
 /// Paths are relative to the checkout.
 pub struct Outputs {
@@ -59,8 +61,17 @@ impl Outputs {
             let within = matches(root, glob)?
                 .into_iter()
                 .flat_map(|path| WalkDir::new(path).follow_links(true));
-            let found: Vec<_> =
-                within.flatten().filter(|file| file.file_type().is_file()).collect();
+            let (mut found, mut links) = (Vec::new(), 0);
+            for entry in within.flatten() {
+                if entry.file_type().is_file() {
+                    found.push(entry);
+                } else if entry.path_is_symlink() {
+                    count_link(&mut links, glob)?;
+                }
+                if found.len() > FILE_LIMIT {
+                    return Err(format!("`{glob}` matches more than {FILE_LIMIT} files"));
+                }
+            }
             if found.is_empty() {
                 unmatched.insert((Key::Files, glob.clone()));
             }
@@ -151,8 +162,67 @@ fn matches(root: &Path, glob: &str) -> Result<Vec<PathBuf>, String> {
     if !stays_inside(Path::new(glob)) {
         return Err(format!("`{glob}` is not inside the checkout"));
     }
+    if glob.contains("**") {
+        let plain = Path::new(glob)
+            .iter()
+            .take_while(|part| !part.to_string_lossy().contains(['*', '?', '[']));
+        check_links(root.join(PathBuf::from_iter(plain)), glob)?;
+    }
     let whole = format!("{}/{glob}", glob::Pattern::escape(&root.to_string_lossy()));
     let paths =
         glob::glob(&whole).map_err(|error| format!("`{glob}` is not a glob: {}", error.msg))?;
     Ok(paths.flatten().collect())
+}
+
+/// `**` follows links to folders, and cannot be stopped. So the same walk is made first, with a limit.
+fn check_links(top: PathBuf, glob: &str) -> Result<(), String> {
+    let (mut folders, mut links) = (vec![top], 0);
+    while let Some(folder) = folders.pop() {
+        let paths = fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path());
+        for path in paths.filter(|path| path.is_dir()) {
+            if path.is_symlink() {
+                count_link(&mut links, glob)?;
+            }
+            folders.push(path);
+        }
+    }
+    Ok(())
+}
+
+fn count_link(links: &mut usize, glob: &str) -> Result<(), String> {
+    *links += 1;
+    if *links > MOST_FOLDER_LINKS {
+        return Err(format!(
+            "`{glob}` leads through more than {MOST_FOLDER_LINKS} links to folders"
+        ));
+    }
+    Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn links_that_multiply_the_paths_are_refused() {
+        let root = tempfile::tempdir().unwrap();
+        for level in 0..30 {
+            let folder = root.path().join(format!("d{level}"));
+            fs::create_dir(&folder).unwrap();
+            for name in ["a", "b"] {
+                std::os::unix::fs::symlink(format!("../d{}", level + 1), folder.join(name))
+                    .unwrap();
+            }
+        }
+        fs::write(root.path().join("d29/data"), "").unwrap();
+        let find = |glob: &str| {
+            let recipe =
+                Recipe { harness: "native".into(), files: vec![glob.into()], ..Recipe::default() };
+            Outputs::find(root.path(), &recipe).map(|outputs| outputs.files.len())
+        };
+        assert_eq!([find("d27"), find("d27/**/data")], [Ok(4), Ok(4)]);
+        for glob in ["d0", "**/absent"] {
+            assert!(find(glob).unwrap_err().contains("links to folders"), "{glob}");
+        }
+    }
 }

@@ -200,7 +200,7 @@ async fn measure(
     };
     ensure!(status.problems.is_empty(), "{:?}", status.problems);
     ensure!(
-        status.verdicts.values().sum::<u64>() as usize == CASES * archs.len(),
+        status.verdicts.values().sum::<u64>() as usize == workload.costs.len() * archs.len(),
         "{:?}",
         status.verdicts
     );

@@ -100,3 +100,21 @@ fn a_commands_wall_time_leaves_out_the_making_of_its_sandbox() {
     assert!(invocation.duration_ms > 3000);
     assert!((0.1e9..3e9).contains(&invocation.results[0].samples_ns[0]), "{invocation:?}");
 }
+
+#[test]
+#[ignore = "needs bubblewrap"]
+fn a_virtual_environment_brings_the_python_that_it_links_to() {
+    let mut rig = Rig::new();
+    write_program(&rig, "base/bin/python3", "echo its own");
+    rig.write("venv/pyvenv.cfg", &format!("home = {}\n", rig.path("base/bin").display()));
+    fs::create_dir(rig.path("venv/bin")).unwrap();
+    std::os::unix::fs::symlink(rig.path("base/bin/python3"), rig.path("venv/bin/python3")).unwrap();
+    let mut agent = rig.command(&["--sandbox"]);
+    agent.env(
+        "PATH",
+        format!("{}:{}", rig.path("venv/bin").display(), std::env::var("PATH").unwrap()),
+    );
+    rig.spawn(agent);
+    let head = rig.build(&[("cases", "a python3\n")]);
+    assert_eq!(said(&rig.measure(head_only(&head))), ["its own"]);
+}
