@@ -117,7 +117,7 @@ pub struct PlannedCase {
     pub case: String,
     /// An index into [`RunInfo::platforms`].
     pub platform: usize,
-    pub parameters: BTreeMap<String, String>,
+    pub parameters: Parameters,
     pub in_base: bool,
     pub in_head: bool,
     pub policy: Policy,
@@ -129,6 +129,42 @@ pub struct PlannedCase {
     pub same_code: bool,
     /// The number, in the `kernel_sets` of [`RunData::kernels`], of the kernels that it may launch.
     pub kernel_set: Option<u32>,
+}
+
+/// A case's parameters, sorted by name. A map of so few entries would take five times the memory.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Parameters(Box<[(String, String)]>);
+
+impl From<BTreeMap<String, String>> for Parameters {
+    fn from(map: BTreeMap<String, String>) -> Parameters {
+        let mut pairs = Vec::with_capacity(map.len());
+        pairs.extend(map);
+        Parameters(pairs.into())
+    }
+}
+
+impl Parameters {
+    pub fn iter(&self) -> impl DoubleEndedIterator<Item = (&String, &String)> + Clone {
+        self.0.iter().map(|(name, value)| (name, value))
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    pub fn keys(&self) -> impl Iterator<Item = &String> {
+        self.iter().map(|(name, _)| name)
+    }
+
+    pub fn get(&self, name: &str) -> Option<&String> {
+        self.iter().find(|(own, _)| *own == name).map(|(_, value)| value)
+    }
+}
+
+impl Serialize for Parameters {
+    fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_map(self.iter())
+    }
 }
 
 impl RunInfo {

@@ -176,7 +176,7 @@ fn cases(frame: &DataFrame, platforms: usize) -> PolarsResult<Vec<PlannedCase>> 
         Ok(PlannedCase {
             case: text(case.get(row)),
             platform: index("platform_index", platform_index.get(row), platforms)?,
-            parameters: map(parameters.get(row))?,
+            parameters: map(parameters.get(row))?.into(),
             in_base: in_base.get(row).unwrap_or_default(),
             in_head: in_head.get(row).unwrap_or_default(),
             policy: Policy {

@@ -248,7 +248,8 @@ fn the_manuals_queries_read_the_dataset_in_place() {
     for (number, suite) in [(1, "kernels"), (2, "kernels"), (3, "other suite")] {
         let mut data = night(number, 5, |_, _| 1.0);
         data.info.suite = suite.into();
-        data.cases[0].parameters.insert(format!("only_in_{number}"), "x".into());
+        data.cases[0].parameters =
+            std::collections::BTreeMap::from([(format!("only_in_{number}"), "x".into())]).into();
         let analysis = Analysis::of(data);
         analysis.write_parquet(&dataset.run_dir(suite, &analysis.data.info.run)).unwrap();
         dataset.add(&analysis).unwrap();

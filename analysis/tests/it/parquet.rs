@@ -121,7 +121,7 @@ fn format_1_still_opens() {
         (analysis.data.info.suite.as_str(), analysis.exit_status().code()),
         ("synthetic", 1)
     );
-    assert_eq!(analysis.data.cases[0].parameters["key_type"], "i32");
+    assert_eq!(analysis.data.cases[0].parameters.get("key_type").unwrap(), "i32");
     assert_eq!(
         analysis.data.measurements[0].samples_ns[..],
         [222093.0, 221534.0, 221589.0, 223460.0, 221883.0]

@@ -112,7 +112,7 @@ impl SyntheticRun {
                 same_code: false,
                 case: id.clone(),
                 platform,
-                parameters: parameters(id),
+                parameters: parameters(id).into(),
                 in_base: true,
                 in_head: true,
                 policy,

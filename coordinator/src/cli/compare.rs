@@ -132,6 +132,10 @@ impl Compare {
             folder.path(),
         )
         .await?;
+        ensure!(
+            folder.path().join(files::RESULTS).exists(),
+            "the results of run {run} have been pruned"
+        );
         Ok(Operand::Run(Box::new(Analysis::read_parquet(folder.path())?.data)))
     }
 }

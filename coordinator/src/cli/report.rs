@@ -79,6 +79,12 @@ pub(super) async fn present(
         (None, None) => None,
     };
     match kept {
+        Some(folder) if !folder.join(files::PAGE).exists() => {
+            eprintln!(
+                "the report has been pruned; the summary is {}",
+                folder.join(files::SUMMARY).display()
+            )
+        }
         Some(folder) => eprintln!("report: {}", folder.join(files::PAGE).display()),
         None => eprintln!("for the report: coordinator report {run} --out DIR"),
     }

@@ -239,7 +239,7 @@ fn planned(case: &planned::PlannedCase, platform: usize, same_code: bool) -> Pla
         renamed_from: other_id.filter(|_| listed.candidate.is_none()).map(str::to_owned),
         case: listed.case,
         platform,
-        parameters: listed.parameters,
+        parameters: listed.parameters.into(),
         in_base: case.base.is_some(),
         in_head: case.head.is_some(),
         policy: case.policy,

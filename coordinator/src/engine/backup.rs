@@ -1,6 +1,7 @@
 //! Copies what a data directory cannot make again. A coordinator may be using it.
 
 use std::{
+    collections::BTreeSet,
     fs::{self, File},
     io::{self, ErrorKind},
     os::unix::fs::PermissionsExt,
@@ -37,6 +38,15 @@ pub fn back_up(data: &Path, out: &Path) -> Result<u64> {
     let mut bytes = copy.metadata()?.len();
     for folder in [data_dir::DATASET, data_dir::ACCESS] {
         bytes += copy_folder(&data.join(folder), &draft.path().join(folder))?;
+    }
+    // What an earlier toolchain built cannot be built again.
+    let artifacts = data_dir::artifacts(draft.path());
+    fs::create_dir(&artifacts)?;
+    for hash in BTreeSet::from_iter(Store::open_read_only(&copy)?.artifacts_of_nights()?) {
+        let artifact = data_dir::artifacts(data).join(&hash);
+        if artifact.is_file() {
+            bytes += fs::copy(artifact, artifacts.join(hash)).context("cannot copy an artifact")?;
+        }
     }
     nix::unistd::syncfs(File::open(draft.path())?)?;
     fs::rename(draft.path(), &out)?;

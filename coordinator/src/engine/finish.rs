@@ -7,7 +7,9 @@ use primfleet_analysis::{Analysis, SampleFile, history::Dataset, model::RunData,
 use primfleet_model::{Origin, RunState, RunStatus};
 use primfleet_proto::journal::{SideBuilt, fact::Kind};
 
-use super::{Assembly, artifacts::Artifacts, data_dir, kernels::KernelReader, store::Store};
+use super::{
+    Assembly, artifacts::Artifacts, data_dir, kernels::KernelReader, memory, store::Store,
+};
 
 /// Writes a run into the dataset, and completes its status. It blocks, and may be repeated.
 pub(super) fn finish(
@@ -16,16 +18,16 @@ pub(super) fn finish(
     artifacts: &Artifacts,
     status: RunStatus,
 ) -> Result<RunStatus> {
-    release_memory();
+    memory::release();
     let folder = dataset.run_dir(&status.suite, &status.run.to_string());
     let (data, samples) = replay(data_dir, artifacts, &status, &folder)?;
-    release_memory();
+    memory::release();
     let analysis = Analysis::of(data);
-    release_memory();
+    memory::release();
     analysis.write_parquet_with(&folder, samples)?;
-    release_memory();
+    memory::release();
     let finished = write_rest(dataset, analysis, status);
-    release_memory();
+    memory::release();
     finished
 }
 
@@ -73,7 +75,7 @@ fn write_rest(dataset: &Dataset, analysis: Analysis, status: RunStatus) -> Resul
     // These time configurations and edits that no commit ships.
     if !matches!(status.origin, Origin::Tune | Origin::Try | Origin::Check) {
         dataset.add(&analysis)?;
-        release_memory();
+        memory::release();
     }
     report::write(&analysis, &dataset.run_dir(&status.suite, &status.run.to_string()))?;
     Ok(completed(status, analysis))
@@ -89,14 +91,5 @@ pub(super) fn completed(status: RunStatus, analysis: Analysis) -> RunStatus {
         problems: analysis.data.info.problems,
         notes: analysis.data.info.notes,
         ..status
-    }
-}
-
-/// glibc keeps what one thread has freed for that thread, so the peaks of the steps would add up.
-fn release_memory() {
-    #[cfg(target_env = "gnu")]
-    // SAFETY: it has no preconditions, and touches only memory that is free.
-    unsafe {
-        nix::libc::malloc_trim(0);
     }
 }

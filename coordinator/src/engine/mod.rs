@@ -15,6 +15,7 @@ mod fleet;
 mod git;
 pub mod grid;
 mod kernels;
+mod memory;
 mod recovery;
 mod reports;
 mod runs;

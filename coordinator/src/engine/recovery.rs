@@ -13,7 +13,7 @@ use super::{finish::completed, store::Store};
 pub(super) fn recover(store: &Store, dataset: &Dataset) -> Result<()> {
     let folders = dataset.run_dirs()?.into_iter();
     let folders = BTreeMap::from_iter(
-        folders.filter_map(|it| Some((it.run.parse::<RunId>().ok()?, it.path))),
+        folders.filter_map(|it| Some((RunId::from(it.run.parse::<u32>().ok()?), it.path))),
     );
     let last = folders.last_key_value().map_or(0, |(&run, _)| run);
     store.keep_numbers_in(dataset.numbers_file(), last)?;

@@ -21,7 +21,7 @@ use super::{
     data_dir,
     dispatcher::{Dispatcher, Resources},
     git::{Mirrors, Repository},
-    recovery,
+    memory, recovery,
     scheduler::{Scheduler, Settings},
     store::Store,
     wall_clock,
@@ -88,6 +88,7 @@ pub struct Writer {
 impl State {
     pub fn open(data: &Path, configuration: Configuration, limits: Limits) -> Result<State> {
         let lock = data_dir::lock(data)?;
+        memory::configure();
         let config = configuration.look(|it| it.with_removed.clone());
         let store = Store::open(&data_dir::database(data))?;
         recovery::recover(&store, &Dataset::open(&data.join(data_dir::DATASET))?)?;

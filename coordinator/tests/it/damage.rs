@@ -96,3 +96,18 @@ fn a_report_that_cannot_be_written_is_kept_until_it_can_or_is_cancelled() {
     fs::remove_file(scratch.path(&file(2, "report-attempts"))).unwrap();
     wait_until("the other is written", || served.run(&["report", "2"]).status == Some(1));
 }
+
+#[test]
+fn a_night_ends_though_its_bisection_is_damaged() {
+    let scratch = with_nightly();
+    night(&scratch, 1e3).expect(0);
+    let database = Connection::open(scratch.path("data/primfleet.db")).unwrap();
+    let damage = "UPDATE bisections SET record = x'ffffff'";
+    database
+        .execute(
+            &format!("CREATE TRIGGER damage AFTER UPDATE ON bisections BEGIN {damage}; END"),
+            [],
+        )
+        .unwrap();
+    night(&scratch, 2e3).expect(1).says("Bisection 1 stopped early");
+}

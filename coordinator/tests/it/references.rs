@@ -174,9 +174,12 @@ fn a_base_from_further_back_finds_only_what_no_finding_has() {
     scratch.run(&["accept", "1", "2", "--local", "--reason", "needed"]).expect(0);
     from_first().expect(0).says("0 opened, 0 closed, 0 open");
     scratch.commit_cases("slower still", &[("a/x", 1300.0, "ok"), ("a/y", 1e3, "ok")]);
-    let config = fs::read_to_string(scratch.path("primfleet.toml")).unwrap();
-    scratch.write("primfleet.toml", &(config + "bisect_budget = 0"));
     from_first().expect(1).says("1 opened");
+
+    // The tip is no slower than the accepted findings allow, but slower than the night before.
+    night(&scratch, 1000.0);
+    let slower = scratch.commit_cases("slower again", &[("a/x", 1150.0, "ok"), ("a/y", 1e3, "ok")]);
+    from_first().expect(1).says("1 opened").says(&slower);
 }
 
 #[test]

@@ -39,6 +39,7 @@ fn an_older_or_missing_database_reuses_no_number_and_gets_the_runs_back() {
         let scratch = with_nightly();
         night(&scratch, 1e3).expect(0);
         scratch.run(&["backup", "--data", "data", "--out", "backup"]).expect(0);
+        assert_eq!(fs::read_dir(scratch.path("backup/artifacts")).unwrap().count(), 1);
         night(&scratch, 2e3).expect(1);
         let before = outcomes(local(&scratch, &["status", "--json"]));
         let samples =
@@ -107,7 +108,12 @@ fn retention_spares_verdicts_history_and_the_reports_of_open_findings() {
         size(served.run(&["disk", "--json"]).json(), "samples") == 0 && !has(1, "report.html")
     });
     assert!(has(2, "report.html") && has(2, "results.parquet"));
-    served.run(&["report", "1", "--out", "out"]).expect(0).says("1 unchanged");
+    served
+        .run(&["report", "1", "--out", "out"])
+        .expect(0)
+        .says("1 unchanged")
+        .says("has been pruned");
+    served.run(&["compare", "--base", "1", "--head", "2"]).expect(2).says("have been pruned");
     assert_eq!(served.run(&["history", "--json"]).json(), history);
     served.run(&["disk"]).says("database").says("free of");
     scratch.get(&format!("{}/disk", served.url), &[]).expect(200).says("at most 1s");

@@ -47,7 +47,7 @@ impl Tally {
         self.failures + self.skips == 0
     }
 
-    pub(super) fn only_skips(&self) -> bool {
+    pub fn only_skips(&self) -> bool {
         self.skips > 0 && self.failures == 0 && !self.is_timed()
     }
 

@@ -107,10 +107,12 @@ impl Scheduler {
         if !arch_run.is_built() || !arch_run.platforms.is_empty() || arch_run.is_finished() {
             return;
         }
-        let listing = |side| arch_run.built(side).map(|built| &built.cases[..]);
+        let listing = |side| arch_run.listing(side);
         if arch_run.untimed {
-            let cases =
-                plan::binaries(listing(Side::Base), listing(Side::Head).unwrap_or_default());
+            let cases = plan::binaries(
+                listing(Side::Base).as_deref(),
+                &listing(Side::Head).unwrap_or_default(),
+            );
             let platforms = vec![Platform::default()];
             self.decide(at, Kind::Planned(Plan { platforms, cases, ..Plan::default() }));
             return self.settle(at);
@@ -131,7 +133,7 @@ impl Scheduler {
         let policy = |case: &str| suite.map(|suite| suite.full_policy(case)).unwrap_or_default();
         let stopped =
             |message, no_cases| Kind::Stopped(Stop { message, no_cases, cancelled: false });
-        let kind = match (plan::select(&run.spec, base, head, policy), head.first()) {
+        let kind = match (plan::select(&run.spec, &base, &head, policy), head.first()) {
             (Ok(cases), _) if !cases.is_empty() => {
                 let ids: Vec<&str> = head.iter().map(|listed| listed.case.as_str()).collect();
                 let unmatched = suite.map(|suite| suite.unmatched_policies(&ids));
@@ -151,6 +153,7 @@ impl Scheduler {
             (Ok(_), None) => stopped("the suite lists no cases".into(), false),
             (Err(error), _) => stopped(error.to_string(), true),
         };
+        drop((base, head));
         self.decide(at, kind);
         self.settle(at);
     }

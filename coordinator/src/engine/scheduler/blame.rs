@@ -71,6 +71,9 @@ impl Scheduler {
             passed: Vec::new(),
         };
         let now = self.now;
+        if !coordinator_failed {
+            self.arch_run_mut(at).ever_faulted.insert(site.device.id.clone());
+        }
         let faults = self.arch_run_mut(at).faults.entry(site.device.id.clone()).or_insert(first);
         (faults.count, faults.last) = (faults.count + 1, now);
         if !coordinator_failed {
@@ -90,6 +93,10 @@ impl Scheduler {
         let faults = &mut self.arch_run_mut(at).faults;
         faults.remove(&site.device.id);
         let shown = Vec::from_iter(faults.extract_if(.., |_, it| it.note_done(work, passed)));
+        // If this device has failed too, the work fails now and then wherever it runs.
+        if self.arch_run(at).ever_faulted.contains(&site.device.id) {
+            return;
+        }
         for (device, Faults { own_count, reason, work, passed, .. }) in shown {
             let reason = format!("{reason}; {} could do that work", site.device.id);
             match work {

@@ -14,7 +14,7 @@ use super::{
     planned::Listed,
     results,
     run::{ArchRun, Site, built_side, listed_side},
-    shard::is_second_opinion,
+    shard::is_confirmed,
 };
 
 impl Scheduler {
@@ -78,9 +78,9 @@ impl Scheduler {
         true
     }
 
-    /// A round is done again if the shard ended before it, or if every side failed in it. In that
-    /// case the device may be at fault, so the failure stands only once it has repeated as far from
-    /// there as the fleet allows. A failure of one side is evidence for the rule, like a time.
+    /// A round is done again if the shard ended before it, or if every side failed or skipped in it.
+    /// In that case the device may be at fault, so it stands only once another has confirmed it. A
+    /// failure of one side is evidence for the rule, like a time.
     fn measured(
         &mut self,
         at: ArchRunId,
@@ -93,6 +93,8 @@ impl Scheduler {
         let platform_run = &arch_run.platforms[shard.platform as usize];
         let rounds =
             results::rounds(&results::case_results(&arch_run.cases, shard, &invocations, &[]));
+        let is_proven = platform_run.proven.contains(&site.device.id)
+            || rounds.values().any(|round| round.base.is_timed() || round.head.is_timed());
         let mut peers = None;
         let (mut retried, mut clean) = (Vec::new(), true);
         let (mut ran, mut passed) = (Vec::new(), Vec::new());
@@ -107,13 +109,15 @@ impl Scheduler {
                 continue;
             }
             ran.push(case);
-            if results::fails_everywhere(planned, &round) {
-                clean = false;
+            let has_failed = results::fails_everywhere(planned, &round);
+            if has_failed || results::is_skipped_everywhere(planned, &round) {
                 let peers = peers.get_or_insert_with(|| self.peers(arch_run, platform_run));
                 let here = (site.hostname.as_str(), &site.device);
-                if state.suspicions.is_empty() || !is_second_opinion(state, here, peers) {
+                // A failure is worth repeating even on the same device, and a skip is not.
+                if (has_failed || peers.len() > 1) && !is_confirmed(state, here, is_proven, peers) {
                     retried.push(case);
                 }
+                clean &= !has_failed;
             } else if results::passes(planned, &round) {
                 passed.push(case);
                 let accusing =
@@ -130,10 +134,10 @@ impl Scheduler {
         for (device, cases) in blamed.into_values() {
             let listed = self.arch_run(at).cases[cases[0] as usize].head.as_ref();
             let (name, here) = (listed.map_or("", |it| &it.case), &site.device.id);
-            let reason = format!("`{name}` failed on both sides, and passed on {here}");
+            let reason = format!("`{name}` had no time on either side, and passed on {here}");
             self.blame_for_cases(at, &device, 1, &reason, shard.platform, &cases);
         }
-        if clean {
+        if clean && !passed.is_empty() {
             self.fleet.clear_strikes(&site.device.id);
         }
         let done = ShardGrant { platform: shard.platform, cases: ran, ..ShardGrant::default() };

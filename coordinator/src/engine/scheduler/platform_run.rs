@@ -1,7 +1,7 @@
 //! The rounds of a run's cases on one platform.
 
 use std::{
-    collections::{BTreeMap, HashMap},
+    collections::{BTreeMap, HashMap, HashSet},
     sync::Arc,
 };
 
@@ -32,7 +32,7 @@ pub enum Slot {
     Dropped,
 }
 
-/// A round in which every side failed, which may be the device's doing.
+/// A round in which every side failed, or every side skipped, which may be the device's doing.
 pub struct Suspicion {
     pub site: Site,
     pub lease: u64,
@@ -74,6 +74,8 @@ pub struct PlatformRun {
     pub costs: Costs,
     /// A number for each device that has had a shard.
     pub homes: HashMap<String, usize>,
+    /// The devices that have given a time.
+    pub proven: HashSet<String>,
     /// The cases of the current wave, costliest first.
     pub wave: Vec<usize>,
     pub waiting: usize,
@@ -112,6 +114,7 @@ impl PlatformRun {
             cases: cases.iter().map(state).collect(),
             costs: Costs::new(&cases.iter().map(|case| case.cost).collect::<Vec<_>>()),
             homes: HashMap::new(),
+            proven: HashSet::new(),
             wave: Vec::new(),
             waiting: 0,
             leased: 0,
@@ -216,7 +219,9 @@ impl PlatformRun {
                 (&mut self.cases[case], rounds.get(&case).copied().unwrap_or_default());
             state.rounds[slot] = Round::total([&state.rounds[slot], &round]);
             if result.retried.binary_search(&(case as u32)).is_ok() {
-                if results::fails_everywhere(&plan[case], &round) {
+                if results::fails_everywhere(&plan[case], &round)
+                    || results::is_skipped_everywhere(&plan[case], &round)
+                {
                     let (site, lease) = (site.clone(), result.lease);
                     state.suspicions.push(Suspicion {
                         site,
@@ -234,6 +239,9 @@ impl PlatformRun {
             }
             self.set(case, slot, Slot::Done);
             self.pause_if_hopeless(case);
+        }
+        if !sampled.is_empty() {
+            self.proven.insert(site.device.id.clone());
         }
         // A hang or a redone round says nothing of what the next shard will take.
         let counted =

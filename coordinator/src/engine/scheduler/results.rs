@@ -102,6 +102,12 @@ pub fn fails_everywhere(case: &PlannedCase, round: &Round) -> bool {
     (case.base.is_none() || base) && (case.head.is_none() || head)
 }
 
+/// Whether each side that lists the case skipped it. So would a device that lacks the memory.
+pub fn is_skipped_everywhere(case: &PlannedCase, round: &Round) -> bool {
+    (case.base.is_none() || round.base.only_skips())
+        && (case.head.is_none() || round.head.only_skips())
+}
+
 /// Whether the case has a time, and no failure, on each side that lists it.
 pub fn passes(case: &PlannedCase, round: &Round) -> bool {
     let [base, head] = [round.base, round.head].map(|side| side.failures == 0 && side.is_timed());

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use primfleet_model::Millis;
 use primfleet_proto::{
-    BuildFailed, Built, Device, Recipe, Side,
+    BuildFailed, Built, Device, ListedCase, Recipe, Side,
     journal::{Fact, Grant, Place, ShardGrant, Spec, Stop, fact::Kind, grant::Work},
 };
 use prost::Message;
@@ -77,6 +77,9 @@ pub struct ArchRun {
     pub toolchain: Option<String>,
     base: BuildState,
     head: BuildState,
+    /// Until the run is planned: the cases that base and head have listed, as an encoded [`Built`].
+    /// Decoded, they take several times the memory.
+    listings: [Vec<u8>; 2],
     /// The ancestor that stands in for a base that does not build.
     pub fallback_base: Option<String>,
     /// Only a builder offers the architecture, so nothing is timed.
@@ -93,6 +96,8 @@ pub struct ArchRun {
     pub stop: Option<Stop>,
     /// By device. Not stored: a restart forgives them.
     pub faults: BTreeMap<String, Faults>,
+    /// The devices that have had a fault of their own. Not stored either.
+    pub ever_faulted: BTreeSet<String>,
 }
 
 pub struct Run {
@@ -117,6 +122,7 @@ impl Run {
             toolchain: None,
             base: base.clone(),
             head: BuildState::Needed,
+            listings: Default::default(),
             fallback_base: None,
             untimed: false,
             needs_variants: spec.needs_variants(),
@@ -127,6 +133,7 @@ impl Run {
             grants: BTreeMap::new(),
             stop: None,
             faults: BTreeMap::new(),
+            ever_faulted: BTreeSet::new(),
         });
         let submitted = spec.submitted_unix_ms;
         Run { archs: archs.collect(), submitted, attended: submitted, spec, ended: None }
@@ -210,6 +217,13 @@ impl ArchRun {
         }
     }
 
+    /// The cases of a side that is built, until the run is planned.
+    pub fn listing(&self, side: Side) -> Option<Vec<ListedCase>> {
+        let mut built = self.built(side)?.clone();
+        built.merge(&*self.listings[usize::from(side == Side::Head)]).expect("it was encoded here");
+        Some(built.cases)
+    }
+
     /// The side's hash, or nothing if it is not built.
     pub fn artifact(&self, side: Side) -> &str {
         self.build(side).made().map_or("", |built| &built.artifact)
@@ -265,7 +279,11 @@ impl ArchRun {
             }
             Kind::Built(fact) => {
                 self.faults.retain(|_, faults| !faults.concern(fact.side()));
-                let built = fact.built.clone().unwrap_or_default();
+                let mut built = fact.built.clone().unwrap_or_default();
+                let cases =
+                    if built.unlisted { Vec::new() } else { std::mem::take(&mut built.cases) };
+                self.listings[usize::from(fact.side() == Side::Head)] =
+                    Built { cases, ..Built::default() }.encode_to_vec();
                 *self.build_mut(fact.side()) = match built.unlisted && !self.untimed {
                     true => BuildState::Unlisted(built, None),
                     false => BuildState::Built(built),
@@ -302,6 +320,7 @@ impl ArchRun {
                 self.platforms = platforms.collect();
                 self.platforms.iter_mut().for_each(|it| it.finished = self.untimed);
                 // The plan now holds what is needed of the listings, which are large.
+                self.listings = Default::default();
                 for state in [&mut self.base, &mut self.head] {
                     if let BuildState::Built(built) = state {
                         built.cases = Vec::new();

@@ -15,6 +15,8 @@ use super::platform_run::{CaseState, PlatformRun, Slot};
 const LONGEST_SHARD: f64 = 60.0;
 /// The agent ends a shard early if its results grow too large for one message.
 const MOST_CASES: usize = 1000;
+/// On how many devices at most a case that has no time anywhere is tried.
+const MOST_OPINIONS: usize = 4;
 
 /// After how many milliseconds an agent is to end a shard with what it has. A shard that goes as
 /// planned never gets there, and one hang does not either.
@@ -87,9 +89,20 @@ fn may_run(state: &CaseState, me: Peer, peers: &[Peer]) -> bool {
     !busy && is_second_opinion(state, me, peers)
 }
 
+/// Whether a case that has no time on this device either is the commit's doing. Unless the device
+/// `is_proven` by some other time in the run, it may be bad too, and a few more are asked.
+pub fn is_confirmed(state: &CaseState, me: Peer, is_proven: bool, peers: &[Peer]) -> bool {
+    let has_tried =
+        |id: &String| *id == me.1.id || state.suspicions.iter().any(|it| it.site.device.id == *id);
+    let is_enough = is_proven
+        || state.suspicions.len() + 1 >= MOST_OPINIONS
+        || peers.iter().all(|(_, device)| has_tried(&device.id));
+    !state.suspicions.is_empty() && is_second_opinion(state, me, peers) && is_enough
+}
+
 /// Whether no available device is further than this one from where the case has failed: another
 /// node is best, then another device, and on a platform of one device that device will do.
-pub fn is_second_opinion(state: &CaseState, me: Peer, peers: &[Peer]) -> bool {
+fn is_second_opinion(state: &CaseState, me: Peer, peers: &[Peer]) -> bool {
     let distance = |(hostname, device): Peer| {
         let sites = || state.suspicions.iter().map(|suspicion| &suspicion.site);
         (

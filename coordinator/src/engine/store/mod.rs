@@ -32,7 +32,7 @@ pub struct Store {
 impl Store {
     /// Opens the database, creating or upgrading it.
     pub(super) fn open(path: &Path) -> Result<Store> {
-        let opened = Store::connect(path).and_then(Store::migrate);
+        let opened = Store::connect(path).and_then(Store::check).and_then(Store::migrate);
         opened.map_err(|error| cannot_open(path, error))
     }
 
@@ -72,6 +72,17 @@ impl Store {
 
     fn format(&self) -> Result<usize> {
         Ok(self.connection.pragma_query_value(None, "user_version", |row| row.get(0))?)
+    }
+
+    /// A damaged page would otherwise show only later, in requests that have nothing to do with it.
+    fn check(self) -> Result<Store> {
+        let found: String =
+            self.connection.query_row("PRAGMA quick_check(1)", [], |row| row.get(0))?;
+        if found != "ok" {
+            let corrupt = rusqlite::ffi::Error::new(rusqlite::ffi::SQLITE_CORRUPT);
+            return Err(rusqlite::Error::SqliteFailure(corrupt, Some(found)).into());
+        }
+        Ok(self)
     }
 
     fn migrate(mut self) -> Result<Store> {
@@ -193,6 +204,19 @@ mod tests {
         );
         assert!(!pairs.is_empty() && !run.archs[0].is_finished());
         assert!(pairs.iter().all(|pair| (pair.head_ns / pair.base_ns - 2.0).abs() < 0.01));
+    }
+
+    #[test]
+    fn a_damaged_page_is_found_at_the_start() {
+        use std::os::unix::fs::FileExt;
+
+        let (folder, store) = open_after("");
+        let sql = "SELECT rootpage * page_size FROM sqlite_schema, pragma_page_size WHERE name = 'findings'";
+        let end: u64 = store.unwrap().connection.query_row(sql, [], |row| row.get(0)).unwrap();
+        let path = folder.path().join("db");
+        let file = std::fs::File::options().write(true).open(&path).unwrap();
+        file.write_all_at(&[0; 4096], end - 4096).unwrap();
+        assert!(Store::open(&path).err().unwrap().to_string().contains("restore a backup"));
     }
 
     #[test]

@@ -30,10 +30,12 @@ impl Store {
             Err(error) if error.kind() == ErrorKind::NotFound => Ok(BTreeMap::new()),
             read => read.and_then(|bytes| Ok(serde_json::from_slice(&bytes)?)),
         };
-        let highest: BTreeMap<String, u64> = read.unwrap_or_else(|error| {
+        let highest: BTreeMap<String, u32> = read.unwrap_or_else(|error| {
             tracing::error!("{} is not used, and will be written again: {error}", file.display());
             BTreeMap::new()
         });
+        let highest =
+            BTreeMap::from_iter(highest.into_iter().map(|(table, it)| (table, u64::from(it))));
         let last_run = last_run.max(highest.get(RUNS).copied().unwrap_or(0));
         if self.last_run()? < last_run {
             self.execute("DELETE FROM sqlite_sequence WHERE name = ?", [RUNS])?;

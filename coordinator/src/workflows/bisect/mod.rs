@@ -166,7 +166,15 @@ impl Bisector {
                 store.save_bisection(stored)
             })
         };
-        stop.retry(UNTIL_STORED).await.expect("it is tried until it succeeds")
+        // Its row may be what is damaged.
+        let stored = stop.retry(UNTIL_STORED).when(|error| !error.is::<RequestError>()).await;
+        let exit_status = Some(ExitStatus::Incomplete);
+        stored.unwrap_or(Bisection {
+            bisection: id,
+            stopped: cause,
+            exit_status,
+            ..Bisection::default()
+        })
     }
 
     async fn search(&self, id: u64) -> Result<Bisection> {

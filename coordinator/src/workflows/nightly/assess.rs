@@ -60,9 +60,12 @@ impl Nightly {
 
         let (mut found, mut to_bisect, mut arch_outcomes) =
             (Vec::<Finding>::new(), Vec::new(), Vec::new());
-        for Finished { run, spec, analysis } in &runs {
+        // A run against a base from further back is the first, and adds only what the others lack.
+        for Finished { run, spec, analysis } in runs.iter().rev() {
+            let so_far = [&known[..], &found].concat();
             // Waived ones are bisected too, since another commit of the night may be their cause.
-            let mut new = findings::of_run(*run, analysis, &self.recorded(analysis, &known).await?);
+            let mut new =
+                findings::of_run(*run, analysis, &self.recorded(analysis, &so_far).await?);
             // What differs between a commit and itself is the fleet's noise.
             new.retain(|_| spec.base_commit != spec.head_commit);
             if !new.is_empty() {

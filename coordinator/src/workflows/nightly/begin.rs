@@ -121,16 +121,27 @@ impl Nightly {
         let archs: Vec<String> = archs.into_iter().filter(is_wanted).collect();
 
         // An architecture that missed a night has an older base, so that no commit goes unjudged.
-        let mut by_base = BTreeMap::<&str, Vec<String>>::new();
+        let (mut by_base, mut also) =
+            (BTreeMap::<&str, Vec<String>>::new(), BTreeMap::<_, Vec<_>>::new());
+        let further_back = match chosen {
+            Some(base) => {
+                repository.first_parents(Some(&repository.resolve(base).await?), tip).await?
+            }
+            None => Vec::new(),
+        };
         for arch in &archs {
             let mut last = record.measured.get(arch).map_or(tip, String::as_str);
             if repository.resolve(last).await.is_err() {
                 last = tip;
             }
             by_base.entry(chosen.unwrap_or(last)).or_default().push(arch.clone());
+            // Over a longer range, an earlier slowdown or speed-up could hide what the new commits do.
+            if last != tip && further_back.iter().any(|commit| commit == last) {
+                also.entry(last).or_default().push(arch.clone());
+            }
         }
         let mut plan = Plan { notes: absence_notes(&absent_archs), ..Plan::default() };
-        for (base, archs) in by_base {
+        for (base, archs) in by_base.into_iter().chain(also) {
             let scope = Scope {
                 suite: suite.to_owned(),
                 commit: tip.to_owned(),

@@ -217,13 +217,21 @@ impl Nightly {
         let runs = self.finished(&night.status.runs).await?;
         let mut references = self.stored_references(&suite).await?;
         runs.iter().for_each(|run| references.follow_late_renames(run));
-        let doubts = Vec::from_iter(runs.iter().flat_map(|run| references.add_night(run, id)));
+        // After `--base`, two runs can have the same cases. The later one is against the last night.
+        let mut doubts =
+            Vec::from_iter(runs.iter().rev().flat_map(|run| references.add_night(run, id)));
+        doubts.sort_by(|a, b| a.key.cmp(&b.key));
+        doubts.dedup_by(|a, b| a.key == b.key);
 
         let (mut rounds, mut seconds, mut specs) = (0, 0.0, Vec::new());
-        for run in &runs {
+        for run in runs.iter().rev() {
             rounds += run.analysis.verdicts.iter().map(|row| row.rounds).sum::<u32>();
             seconds += self.runs.status(run.run).await?.device_seconds;
-            specs.extend(self.toolchain_runs(run, &mut night.status.notes).await?);
+            for new in self.toolchain_runs(run, &mut night.status.notes).await? {
+                if specs.iter().all(|spec: &Spec| spec.archs != new.archs) {
+                    specs.push(new);
+                }
+            }
         }
         specs.extend(self.repeated_toolchain_runs(&suite, &mut night.status.notes).await?);
         let was_cancelled =

@@ -158,7 +158,7 @@ pub fn run_of(files: &[ImportedFile]) -> Result<RunData, String> {
                 data.cases.push(PlannedCase {
                     case: result.case.clone(),
                     platform,
-                    parameters: row.parameters.clone(),
+                    parameters: row.parameters.clone().into(),
                     in_head: true,
                     ..PlannedCase::default()
                 });

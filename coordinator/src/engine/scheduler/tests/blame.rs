@@ -1,7 +1,9 @@
 //! Whose fault a failure is, and how a quarantined device returns.
 
+use primfleet_analysis::Verdict;
 use primfleet_proto::{
-    BuildFailed, Lease, NodeFault, RegisterRequest, Status, complete_request::Outcome, lease::Work,
+    BuildFailed, Lease, NodeFault, RegisterRequest, Side, Status, complete_request::Outcome,
+    lease::Work,
 };
 
 use super::{
@@ -57,6 +59,46 @@ fn work_that_fails_everywhere_blames_no_device_however_long_the_others_take() {
         assert_eq!(rig.analysis(run).exit_status().code(), 3);
         assert_eq!([rig.device("a.0").0, rig.device("busy.0").0], ["idle", "idle"]);
     }
+}
+
+#[test]
+fn devices_that_skip_or_fail_every_case_hide_no_slowdown() {
+    let devices = ["a.0", "b.0", "c.0", "good.0"];
+    for status in [Status::Unsupported, Status::Wrong] {
+        for bad in 1..devices.len() {
+            let (mut rig, run) = Rig::with_run(12, &["a", "b", "c", "good"]);
+            rig.work(&devices, |rig, device, lease| {
+                let status = if devices[..bad].contains(&device) { status } else { Status::Ok };
+                rig.outcome(lease, |side, _| (status, if side == Side::Head { 2e3 } else { 1e3 }))
+            });
+            assert_eq!(rig.analysis(run).count(Verdict::Regressed), 12, "{bad} are {status:?}");
+            assert_eq!(rig.device("good.0").0, "idle");
+        }
+    }
+}
+
+#[test]
+fn a_case_that_no_device_runs_is_tried_on_only_a_few() {
+    for (nodes, status, most) in [(1, Status::Unsupported, 1), (9, Status::Unsupported, 4)] {
+        let names = Vec::from_iter((0..nodes).map(|n| format!("n{n}")));
+        let devices = Vec::from_iter(names.iter().map(|name| format!("{name}.0")));
+        let (mut rig, run) = Rig::with_run(1, &Vec::from_iter(names.iter().map(String::as_str)));
+        let devices = Vec::from_iter(devices.iter().map(String::as_str));
+        let leases = rig.work(&devices, |rig, _, lease| rig.outcome(lease, |_, _| (status, 0.0)));
+        assert_eq!(leases.iter().filter(|lease| is_shard(lease)).count(), most);
+        assert_eq!(rig.analysis(run).count(Verdict::Unsupported), 1);
+    }
+}
+
+#[test]
+fn work_that_fails_now_and_then_everywhere_blames_no_device() {
+    let (mut rig, _) = Rig::with_run(1, &["a", "b"]);
+    rig.build_both("a.0");
+    for (device, fails) in [("b.0", true), ("a.0", true), ("b.0", false)] {
+        let lease = rig.acquire(device).unwrap();
+        rig.complete(device, &lease, if fails { fault(false) } else { rig.outcome(&lease, fine) });
+    }
+    assert_eq!(rig.scheduler.fleet.standing("a.0").unwrap().strikes, 0);
 }
 
 #[test]
