@@ -237,7 +237,8 @@ fn no_name_leads_out_of_the_dataset_and_a_damaged_file_is_named() {
 
     dataset.add(&Analysis::of(night(1, 1, |_, _| 1.0))).unwrap();
     fs::write(dataset.run_dir("synthetic", "1").join("times.parquet"), "cut off").unwrap();
-    assert!(dataset.commits("synthetic").unwrap_err().to_string().contains("run=1/times.parquet"));
+    let history = dataset.history("synthetic", &[], None, &Default::default()).unwrap();
+    assert!(history.to_json()["notes"][0].to_string().contains("run=1/times.parquet"));
 }
 
 #[test]

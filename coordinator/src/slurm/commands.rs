@@ -175,6 +175,7 @@ mod tests {
     #[test]
     fn settings_stay_single_words_in_the_script() {
         let text = "[slurm.gfx942]\npartition = 'p'\nidle_exit = '90s'\ntime_limit = '61s'\n\
+                    sandbox = false\n\
                     agent = '/opt/my tools/agent'\nagent_args = ['--data', '$(date); x']";
         let settings = &Config::parse(text, Path::new("/")).unwrap().slurm["gfx942"];
         let script = script("gfx942", settings, "https://host:1").unwrap();

@@ -213,6 +213,12 @@ impl PlatformRun {
             paired && (round.base.failures > 0) != (round.head.failures > 0)
         });
 
+        // A skip shows only in a round that counts, so these are the rounds as the agent sent them.
+        let as_sent = match result.retried[..] {
+            [] => HashMap::new(),
+            _ => results::rounds(&results::case_results(plan, shard, &result.invocations, &[])),
+        };
+
         let mut sampled = Vec::new();
         for (case, slot) in items(shard) {
             let (state, round) =
@@ -220,7 +226,9 @@ impl PlatformRun {
             state.rounds[slot] = Round::total([&state.rounds[slot], &round]);
             if result.retried.binary_search(&(case as u32)).is_ok() {
                 if results::fails_everywhere(&plan[case], &round)
-                    || results::is_skipped_everywhere(&plan[case], &round)
+                    || as_sent
+                        .get(&case)
+                        .is_some_and(|it| results::is_skipped_everywhere(&plan[case], it))
                 {
                     let (site, lease) = (site.clone(), result.lease);
                     state.suspicions.push(Suspicion {
