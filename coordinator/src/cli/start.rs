@@ -45,8 +45,7 @@ pub async fn start_quietly(session: &Session, request: SubmitRequest) -> Result<
     Ok(status)
 }
 
-/// A coordinator of the first release ignores the fields that it does not know, and would judge the
-/// run on other terms than were asked for. It also lacks the `Mutes` service, which tells it apart.
+/// Refuses a request that the coordinator would judge on other terms than were asked for.
 pub async fn check_supported(session: &Session, request: &SubmitRequest) -> Result<()> {
     let flags = [
         ("--waive", !request.waivers.is_empty()),
@@ -61,14 +60,25 @@ pub async fn check_supported(session: &Session, request: &SubmitRequest) -> Resu
         ("the check", request.check),
     ];
     let given = Vec::from_iter(flags.iter().filter(|(_, given)| *given).map(|(flag, _)| *flag));
+    check_flags_known(session, &request.suite, &given, "submitted").await
+}
+
+/// A coordinator of the first release ignores the fields that it does not know. It also lacks the
+/// `Mutes` service, which tells it apart. `action` is what the command would have done.
+pub async fn check_flags_known(
+    session: &Session,
+    suite: &str,
+    given: &[&str],
+    action: &str,
+) -> Result<()> {
     if given.is_empty() {
         return Ok(());
     }
-    match session.mutes().list_mutes(ListMutesRequest { suite: request.suite.clone() }).await {
+    match session.mutes().list_mutes(ListMutesRequest { suite: suite.to_owned() }).await {
         Ok(_) => Ok(()),
         Err(status) if status.code() == Code::Unimplemented => bail!(
             "the coordinator is older than this client, and would ignore {}: upgrade it. Nothing \
-             was submitted",
+             was {action}",
             given.join(", ")
         ),
         Err(status) => Err(status.into()),

@@ -15,6 +15,7 @@ use super::{
     connect::{Location, Needs},
     options::{DEFAULT_DATA, Global},
     output::{show, table},
+    start::check_flags_known,
 };
 use crate::engine::back_up;
 
@@ -86,6 +87,9 @@ impl Prune {
             dry_run: self.dry_run,
             reports: self.reports,
         };
+        if self.reports {
+            check_flags_known(&session, &request.suite, &["--reports"], "deleted").await?;
+        }
         let mut client = HistoriesClient::new(session.connection.clone());
         let pruned = client.prune_samples(request).await?.into_inner();
         show(global, &pruned, || {

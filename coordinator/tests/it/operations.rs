@@ -77,6 +77,7 @@ fn what_an_older_coordinator_lacks_is_refused() {
     let run = |args: &[&str]| scratch.run(&[args, &["--coordinator", &url]].concat()).expect(2);
     run(&["submit", "--commit=HEAD", "--fail-on=removed", "--rebuild"])
         .says("would ignore --fail-on, --rebuild");
+    run(&["prune", "--older-than=1day", "--reports"]).says("would ignore --reports");
     run(&["mutes"]).says("older than this client");
 }
 
