@@ -6,7 +6,7 @@ use anyhow::{Result, bail};
 use backon::{ConstantBuilder, Retryable};
 use primfleet_model::{Gate, SOFTWARE_ARCH, checked_archs};
 use primfleet_proto::{Wire, journal::Spec};
-use primfleet_suites::config::Suite;
+use primfleet_suites::config::{Nightly, Suite};
 use regex::Regex;
 
 use super::{scheduler::Scheduler, state::State, wall_clock};
@@ -36,6 +36,20 @@ pub struct Scope {
     pub skip_same_source: bool,
     /// Whether the default architectures include those that only a builder offers.
     pub with_builders: bool,
+}
+
+impl Scope {
+    /// Takes whatever is left open from a suite's `nightly` table.
+    pub fn or_nightly(mut self, nightly: &Nightly) -> Scope {
+        (self.size, self.seed) = (self.size.or(nightly.size), self.seed.or(nightly.seed));
+        if self.filter.is_empty() {
+            self.filter = nightly.filter.clone().unwrap_or_default();
+        }
+        if self.archs.is_empty() {
+            self.archs = nightly.arch.clone();
+        }
+        self
+    }
 }
 
 /// The spec's times count from 0 until it is submitted.

@@ -42,13 +42,7 @@ impl Backfiller {
         self.0.reload().await?;
         let (suite, repository) = self.0.suite(&scope.suite)?;
         if let Some(nightly) = &suite.nightly {
-            (scope.size, scope.seed) = (scope.size.or(nightly.size), scope.seed.or(nightly.seed));
-            if scope.filter.is_empty() {
-                scope.filter = nightly.filter.clone().unwrap_or_default();
-            }
-            if scope.archs.is_empty() {
-                scope.archs = nightly.arch.clone();
-            }
+            scope = scope.or_nightly(nightly);
         }
         let ends = self.0.spec(scope).await?;
         let mut backfill = Backfill::default();

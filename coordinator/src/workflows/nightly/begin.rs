@@ -146,13 +146,10 @@ impl Nightly {
                 suite: suite.to_owned(),
                 commit: tip.to_owned(),
                 base: base.to_owned(),
-                filter: nightly.filter.clone().unwrap_or_default(),
                 archs,
-                size: nightly.size,
-                seed: nightly.seed,
                 ..Scope::default()
             };
-            let spec = self.runs.spec(scope).await?;
+            let spec = self.runs.spec(scope.or_nightly(&nightly)).await?;
             let waivers = waivers::merged(&self.runs, suite, &spec.base_commit, tip).await?;
             let gate = Some(Gate { waivers, ..spec.gate() }.into_wire());
             let (origin, absent_archs) = (Origin::Nightly.into(), absent_archs.clone());
