@@ -35,6 +35,8 @@ fn main() -> Result<(), Box<dyn Error>> {
         .build_client(grpc)
         .build_server(grpc)
         .btree_map(".")
+        .boxed(".primfleet.journal.PlannedCase.base")
+        .boxed(".primfleet.journal.PlannedCase.head")
         .field_attribute(".primfleet.v1.CaseResult.status", r#"#[serde(with = "crate::status")]"#);
     for (message, path) in MODEL_ENUMS {
         builder = builder.extern_path(message, path);

@@ -5,7 +5,6 @@ use std::{fs, path::Path};
 use anyhow::Result;
 use primfleet_analysis::{Analysis, SampleFile, history::Dataset, model::RunData, report};
 use primfleet_model::{Origin, RunState, RunStatus};
-use primfleet_proto::journal::{SideBuilt, fact::Kind};
 
 use super::{
     Assembly, artifacts::Artifacts, data_dir, kernels::KernelReader, memory, store::Store,
@@ -52,10 +51,6 @@ fn replay(
     fs::create_dir_all(folder)?;
     let (mut assembly, mut samples) = (Assembly::default(), SampleFile::new(folder)?);
     let ended = store.replay(status.run, |run, fact| {
-        // The plan has all that a report needs of a listing.
-        if let Some(Kind::Built(SideBuilt { built: Some(built), .. })) = &mut fact.kind {
-            built.cases = Vec::new();
-        }
         kernels.visit(fact);
         let known = assembly.measurements_mut().len();
         assembly.visit(run, fact);

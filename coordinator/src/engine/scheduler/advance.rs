@@ -109,10 +109,8 @@ impl Scheduler {
         }
         let listing = |side| arch_run.listing(side);
         if arch_run.untimed {
-            let cases = plan::binaries(
-                listing(Side::Base).as_deref(),
-                &listing(Side::Head).unwrap_or_default(),
-            );
+            let cases =
+                plan::binaries(listing(Side::Base), listing(Side::Head).unwrap_or_default());
             let platforms = vec![Platform::default()];
             self.decide(at, Kind::Planned(Plan { platforms, cases, ..Plan::default() }));
             return self.settle(at);
@@ -133,9 +131,9 @@ impl Scheduler {
         let policy = |case: &str| suite.map(|suite| suite.full_policy(case)).unwrap_or_default();
         let stopped =
             |message, no_cases| Kind::Stopped(Stop { message, no_cases, cancelled: false });
-        let kind = match (plan::select(&run.spec, &base, &head, policy), head.first()) {
+        let kind = match (plan::select(&run.spec, base, head, policy), head.first()) {
             (Ok(cases), _) if !cases.is_empty() => {
-                let ids: Vec<&str> = head.iter().map(|listed| listed.case.as_str()).collect();
+                let ids: Vec<&str> = head.iter().map(|listed| &*listed.case).collect();
                 let unmatched = suite.map(|suite| suite.unmatched_policies(&ids));
                 Kind::Planned(Plan {
                     platforms,
@@ -153,7 +151,6 @@ impl Scheduler {
             (Ok(_), None) => stopped("the suite lists no cases".into(), false),
             (Err(error), _) => stopped(error.to_string(), true),
         };
-        drop((base, head));
         self.decide(at, kind);
         self.settle(at);
     }

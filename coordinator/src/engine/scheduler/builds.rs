@@ -3,12 +3,14 @@
 use primfleet_model::Side;
 use primfleet_proto::{
     BuildFailed, Built, Device,
-    journal::{SideBuilt, SideFailed, fact::Kind},
+    journal::{SideFailed, fact::Kind},
 };
+use prost::Message;
 
 use super::{
     ArchRunId, Environment, Record, Scheduler,
     fleet::Agent,
+    planned::side_built,
     run::{ArchRun, BuildState, Site, listed_side},
 };
 
@@ -92,7 +94,7 @@ impl Scheduler {
                 && self.side_with_other_compilers(at, side, &built).is_none()
             {
                 self.durations_mut(at).build.get_or_insert(built.duration_ms);
-                self.decide(at, Kind::Built(SideBuilt { side: side.into(), built: Some(built) }));
+                self.decide(at, Kind::Built(side_built(side, built)));
                 continue;
             }
             let arch_run = self.arch_run(at);
@@ -181,8 +183,9 @@ impl Scheduler {
             self.fleet.clear_strikes(&site.device.id);
         }
         let key = self.runs[&at.0].build_key(at.1, side);
-        self.records.push(Record::Build { key, built: built.clone() });
-        self.decide(at, Kind::Built(SideBuilt { side: side.into(), built: Some(built) }));
+        let (artifact, encoded) = (built.artifact.clone(), built.encode_to_vec());
+        self.records.push(Record::Build { key, artifact, encoded });
+        self.decide(at, Kind::Built(side_built(side, built)));
     }
 
     pub(super) fn build_failed(

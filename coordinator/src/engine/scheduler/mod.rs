@@ -63,7 +63,12 @@ pub enum Record {
     Agent(AgentRecord),
     AgentForgotten(String),
     Device(Box<DeviceRecord>),
-    Build { key: String, built: Built },
+    /// A [`Built`], for the cache.
+    Build {
+        key: String,
+        artifact: String,
+        encoded: Vec<u8>,
+    },
 }
 
 /// The agent has not registered, or has been given up on.

@@ -4,13 +4,18 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use primfleet_model::Millis;
 use primfleet_proto::{
-    BuildFailed, Built, Device, ListedCase, Recipe, Side,
+    BuildFailed, Built, Device, Recipe, Side,
     journal::{Fact, Grant, Place, ShardGrant, Spec, Stop, fact::Kind, grant::Work},
 };
 use prost::Message;
 use sha2::{Digest, Sha256};
 
-use super::{blame::Faults, describe::Stage, planned::PlannedCase, platform_run::PlatformRun};
+use super::{
+    blame::Faults,
+    describe::Stage,
+    planned::{self, Listed, PlannedCase},
+    platform_run::PlatformRun,
+};
 
 /// Where a lease runs.
 #[derive(Clone, Debug, PartialEq)]
@@ -77,9 +82,8 @@ pub struct ArchRun {
     pub toolchain: Option<String>,
     base: BuildState,
     head: BuildState,
-    /// Until the run is planned: the cases that base and head have listed, as an encoded [`Built`].
-    /// Decoded, they take several times the memory.
-    listings: [Vec<u8>; 2],
+    /// Until the run is planned: the cases that base and head have listed.
+    listings: [Vec<Listed>; 2],
     /// The ancestor that stands in for a base that does not build.
     pub fallback_base: Option<String>,
     /// Only a builder offers the architecture, so nothing is timed.
@@ -218,10 +222,9 @@ impl ArchRun {
     }
 
     /// The cases of a side that is built, until the run is planned.
-    pub fn listing(&self, side: Side) -> Option<Vec<ListedCase>> {
-        let mut built = self.built(side)?.clone();
-        built.merge(&*self.listings[usize::from(side == Side::Head)]).expect("it was encoded here");
-        Some(built.cases)
+    pub fn listing(&self, side: Side) -> Option<&[Listed]> {
+        self.built(side)?;
+        Some(&self.listings[usize::from(side == Side::Head)])
     }
 
     /// The side's hash, or nothing if it is not built.
@@ -279,11 +282,8 @@ impl ArchRun {
             }
             Kind::Built(fact) => {
                 self.faults.retain(|_, faults| !faults.concern(fact.side()));
-                let mut built = fact.built.clone().unwrap_or_default();
-                let cases =
-                    if built.unlisted { Vec::new() } else { std::mem::take(&mut built.cases) };
-                self.listings[usize::from(fact.side() == Side::Head)] =
-                    Built { cases, ..Built::default() }.encode_to_vec();
+                self.listings[usize::from(fact.side() == Side::Head)] = planned::listing(fact);
+                let built = fact.built.clone().unwrap_or_default();
                 *self.build_mut(fact.side()) = match built.unlisted && !self.untimed {
                     true => BuildState::Unlisted(built, None),
                     false => BuildState::Built(built),
@@ -312,20 +312,15 @@ impl ArchRun {
             }
             Kind::Planned(plan) => {
                 self.unmatched_policies = plan.unmatched_policies.clone();
-                self.cases = plan.cases.iter().map(PlannedCase::from).collect();
+                let listings = std::mem::take(&mut self.listings);
+                self.cases = plan.cases.iter().map(|it| PlannedCase::new(it, &listings)).collect();
+                drop(listings);
                 let platforms = plan
                     .platforms
                     .iter()
                     .map(|platform| PlatformRun::new(spec, &self.arch, platform, &self.cases));
                 self.platforms = platforms.collect();
                 self.platforms.iter_mut().for_each(|it| it.finished = self.untimed);
-                // The plan now holds what is needed of the listings, which are large.
-                self.listings = Default::default();
-                for state in [&mut self.base, &mut self.head] {
-                    if let BuildState::Built(built) = state {
-                        built.cases = Vec::new();
-                    }
-                }
             }
             Kind::Wave(wave) => self.platforms[wave.platform as usize].add_wave(wave),
             Kind::Leased(grant) => {

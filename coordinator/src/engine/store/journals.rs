@@ -59,12 +59,11 @@ impl Store {
         self.replay(run, |_, _| Ok(())).map(Some)
     }
 
-    /// Folds a run's journal. `visit` sees each fact with the state that the fact is applied to, and
-    /// may take from it what nothing after will need.
+    /// Folds a run's journal. `visit` sees each fact with the state that the fact is applied to.
     pub(in crate::engine) fn replay(
         &self,
         id: RunId,
-        mut visit: impl FnMut(&Run, &mut Fact) -> Result<()>,
+        mut visit: impl FnMut(&Run, &Fact) -> Result<()>,
     ) -> Result<Run> {
         let mut run = Run::new(self.spec(id)?);
         let mut statement =
@@ -72,13 +71,12 @@ impl Store {
         let mut rows = statement.query([id])?;
         while let Some(row) = rows.next()? {
             let damaged = DamagedJournal { run: id, row: row.get(1)? };
-            let Ok(mut fact @ Fact { kind: Some(_), .. }) =
-                Fact::decode(row.get_ref(0)?.as_blob()?)
+            let Ok(fact @ Fact { kind: Some(_), .. }) = Fact::decode(row.get_ref(0)?.as_blob()?)
             else {
                 bail!(damaged);
             };
             // Damage can leave a fact that decodes, and names a case or a lease that the run lacks.
-            let apply = || visit(&run, &mut fact).map(|()| run.apply(&fact));
+            let apply = || visit(&run, &fact).map(|()| run.apply(&fact));
             catch_unwind(AssertUnwindSafe(apply)).map_err(|_| damaged)??;
         }
         Ok(run)

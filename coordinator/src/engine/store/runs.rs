@@ -48,10 +48,8 @@ impl Store {
                 "REPLACE INTO devices VALUES (?, ?)",
                 params![device.device, device.encode_to_vec()],
             ),
-            Record::Build { key, built } => self.execute(
-                "REPLACE INTO builds VALUES (?, ?, ?)",
-                params![key, built.artifact, built.encode_to_vec()],
-            ),
+            Record::Build { key, artifact, encoded } => self
+                .execute("REPLACE INTO builds VALUES (?, ?, ?)", params![key, artifact, encoded]),
         }
     }
 

@@ -85,7 +85,9 @@ impl Rig {
                 Record::Device(device) => {
                     drop(self.disk.devices.insert(device.device.clone(), *device))
                 }
-                Record::Build { key, built } => drop(self.disk.builds.insert(key, built)),
+                Record::Build { key, encoded, .. } => {
+                    self.disk.builds.insert(key, prost::Message::decode(&*encoded).unwrap());
+                }
             }
         }
     }
