@@ -21,6 +21,7 @@ use super::{
 use crate::engine::scheduler::{Millis, RunId};
 
 const SCHEDULES: u64 = 10_000;
+const THREADS: u64 = 4;
 const STEP_MS: Millis = LEASE_MS / 6;
 /// Faults stop after this many steps, and the runs must end within the rest.
 const STEPS_WITH_FAULTS: u32 = 60;
@@ -325,16 +326,30 @@ fn simulate(seed: u64, seen: &mut BTreeMap<Fault, u64>) {
     assert_eq!(kept, world.acknowledged);
 }
 
-#[test]
-fn every_case_ends_exactly_once_and_no_acknowledged_result_is_lost() {
+/// Runs every [`THREADS`]th schedule from `first` on, and counts the faults.
+fn simulate_share(first: u64) -> BTreeMap<Fault, u64> {
     let mut seen = BTreeMap::new();
-    for seed in 0..SCHEDULES {
+    for seed in (first..SCHEDULES).step_by(THREADS as usize) {
         let simulation = std::panic::AssertUnwindSafe(|| simulate(seed, &mut seen));
         assert!(std::panic::catch_unwind(simulation).is_ok(), "fault schedule {seed} failed");
     }
+    seen
+}
+
+#[test]
+fn every_case_ends_exactly_once_and_no_acknowledged_result_is_lost() {
+    let shares = (0..THREADS).map(|first| std::thread::spawn(move || simulate_share(first)));
+    let mut seen = BTreeMap::<Fault, u64>::new();
+    for share in Vec::from_iter(shares) {
+        for (fault, count) in share.join().unwrap() {
+            *seen.entry(fault).or_default() += count;
+        }
+    }
     println!("{SCHEDULES} fault schedules: {seen:?}");
+    // A quarantine takes three faults of one device, each of whose work another device then does.
+    let least = |fault| if fault == Fault::Quarantined { 300 } else { 1000 };
     assert!(
-        seen.len() == 13 && seen.values().all(|&count| count > 500),
+        seen.len() == 13 && seen.iter().all(|(&fault, &count)| count > least(fault)),
         "some fault is too rare: {seen:?}"
     );
 }
