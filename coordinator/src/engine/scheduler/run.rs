@@ -116,11 +116,8 @@ pub struct Run {
 
 impl Run {
     pub fn new(spec: Spec) -> Run {
-        let base = match &spec.base_built {
-            Some(built) => BuildState::Built(built.clone()),
-            None if spec.base_commit.is_empty() => BuildState::Absent,
-            None => BuildState::Needed,
-        };
+        let base =
+            if spec.base_commit.is_empty() { BuildState::Absent } else { BuildState::Needed };
         let archs = spec.archs.iter().map(|arch| ArchRun {
             arch: arch.clone(),
             toolchain: None,
@@ -139,8 +136,13 @@ impl Run {
             faults: BTreeMap::new(),
             ever_faulted: BTreeSet::new(),
         });
+        let mut archs = Vec::from_iter(archs);
+        if let Some(built) = &spec.base_built {
+            let fact = Kind::Built(planned::side_built(Side::Base, built.clone()));
+            archs.iter_mut().for_each(|arch_run| arch_run.apply(&spec, &fact));
+        }
         let submitted = spec.submitted_unix_ms;
-        Run { archs: archs.collect(), submitted, attended: submitted, spec, ended: None }
+        Run { archs, submitted, attended: submitted, spec, ended: None }
     }
 
     /// By the scheduler's clock.
