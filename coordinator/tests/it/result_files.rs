@@ -157,10 +157,13 @@ fn an_import_that_failed_halfway_can_be_repeated() {
     let scratch = Scratch::new(SCRIPTED_SUITE);
     scratch.commit("first", &[]);
     write(&scratch, "a", google("x", &[("a", 1.0)]));
-    let run_folder = scratch.path("primfleet-data/dataset/suite=demo/run=1");
+    // A coordinator that starts later would not give out the number of a folder that is there.
+    let served = scratch.serve(&[]);
+    let run_folder = scratch.path("data/dataset/suite=demo/run=1");
     fs::create_dir_all(run_folder.join("report.html/in the way")).unwrap();
-    run(&scratch, "import --local --commit HEAD a").expect(3);
-    assert_eq!(run(&scratch, "import --local --commit HEAD a").expect(0).stdout, "2\n");
+    let import = || served.run(&["import", "--commit=HEAD", "a"]);
+    import().expect(3);
+    assert_eq!(import().expect(0).stdout, "2\n");
     assert!(!run_folder.exists());
 }
 

@@ -180,6 +180,6 @@ fn jobs_on_another_cluster_are_counted_and_withdrawn_there() {
     assert_eq!(read("queue").lines().count(), 1);
     run(&["cancel", "1"]).expect(0);
     wait_until("the job is withdrawn", || read("queue").is_empty());
-    assert!(read("coordinator.log").contains("run commits with no sandbox"));
+    assert!(read("coordinator.log").contains("go without a sandbox"));
     drop(process);
 }
