@@ -36,13 +36,16 @@ fn jobs() -> Vec<String> {
     slurm("squeue", &["--noheader", "--format=%i"]).lines().map(str::to_owned).collect()
 }
 
-/// A suite of four cases whose invocations wait while the file `hold` exists, and a Slurm table.
+/// A suite of four cases whose invocations wait while they see the file `shared/hold`, and a Slurm
+/// table. In that, `SHARED` stands for the folder.
 fn scratch(table: &str) -> Scratch {
     let scratch = Scratch::new("");
     // Both nodes have one host name, so the default data directory would be the same.
     let agent = scratch.command("agent", &[]).get_program().to_str().unwrap().to_owned();
-    let (wrapper, hold) = (scratch.path("repo/agent.sh"), scratch.path("hold"));
+    let (wrapper, hold) = (scratch.path("repo/agent.sh"), scratch.path("shared/hold"));
     let script = format!("#!/bin/sh\nexec {agent} --data $HOME/$SLURMD_NODENAME \"$@\"\n");
+    fs::create_dir(scratch.path("shared")).unwrap();
+    let table = table.replace("SHARED", scratch.path("shared").to_str().unwrap());
     let table = format!("[slurm.software]\nagent = {wrapper:?}\nidle_exit = '5s'\n{table}\n");
     fs::write(scratch.path("primfleet.toml"), always_in_doubt(ROUNDS) + &table).unwrap();
     let wait = format!("[ $1 = list ] || while [ -e {hold:?} ]; do sleep 0.1; done");
@@ -71,12 +74,13 @@ fn measuring(served: &Served) -> Vec<String> {
 }
 
 #[test]
-#[ignore = "needs Slurm and root"]
+#[ignore = "needs Slurm, bubblewrap and root"]
 fn a_run_outlasts_a_cancelled_job_a_time_limit_and_a_restart() {
     if !in_cluster() {
         return;
     }
-    let scratch = scratch("partition = 'gpu'\nmax_jobs = 2");
+    let scratch =
+        scratch("partition = 'gpu'\nmax_jobs = 2\nagent_args = ['--sandbox-show=SHARED']");
     // The network is this test's alone. Leases last so long that only handing back can free them.
     let serve = || scratch.serve(&["--listen", "127.0.0.1:7311", "--lease-timeout", "1h"]);
     let mut served = serve();
@@ -85,7 +89,7 @@ fn a_run_outlasts_a_cancelled_job_a_time_limit_and_a_restart() {
     wait_until("some rounds are done", || {
         served.run(&["status", "1", "--json"]).json()["archs"][0]["rounds_done"].as_u64() > Some(0)
     });
-    fs::write(scratch.path("hold"), "").unwrap();
+    fs::write(scratch.path("shared/hold"), "").unwrap();
     wait_until("two jobs measure", || measuring(&served).len() == 2);
     let first = measuring(&served);
     let job = slurm("scontrol", &["show", "job", &first[0]]);
@@ -104,7 +108,7 @@ fn a_run_outlasts_a_cancelled_job_a_time_limit_and_a_restart() {
     assert!(ends.contains(&format!("{} CANCELLED", first[0])), "{ends}");
     assert!(ends.contains(&format!("{} TIMEOUT", first[1])), "{ends}");
 
-    fs::remove_file(scratch.path("hold")).unwrap();
+    fs::remove_file(scratch.path("shared/hold")).unwrap();
     await_status(&served, "1", "finished");
     served.run(&["report", "1", "--out", "out"]).expect(0);
     assert_whole_rounds(&Analysis::read_results(&scratch.path("out")).unwrap().data, 4, ROUNDS);
@@ -142,7 +146,7 @@ fn a_job_runs_its_commits_in_a_sandbox() {
     }
     let scratch = scratch("partition = 'gpu'\nsandbox = true");
     // The runner waits for as long as it can see this.
-    fs::write(scratch.path("hold"), "").unwrap();
+    fs::write(scratch.path("shared/hold"), "").unwrap();
     let served = scratch.serve(&[]);
     served
         .run(&["submit", "--commit", "HEAD", "--base", "HEAD", "--wait", "--deadline=3m"])
