@@ -80,18 +80,23 @@ struct Assessed {
 fn verdicts(data: &RunData, by_case: Vec<Vec<&Measurement>>, rounds: &[Vec<Round>]) -> Judged {
     let counters = by_case.iter().map(|own| metrics::counter_rounds(&data.info.metrics, own));
     let counters: Vec<Vec<CounterRounds>> = counters.collect();
-    let mut by_platform: BTreeMap<usize, Vec<Case>> = BTreeMap::new();
-    for (index, (planned, own)) in data.cases.iter().zip(by_case).enumerate() {
-        let case = Case::new(index, planned, &own, &rounds[index], &counters[index]);
-        by_platform.entry(planned.platform).or_default().push(case);
+    let case = |&index: &usize| {
+        Case::new(index, &data.cases[index], &by_case[index], &rounds[index], &counters[index])
+    };
+    let mut by_platform: BTreeMap<usize, Vec<usize>> = BTreeMap::new();
+    for (index, planned) in data.cases.iter().enumerate() {
+        by_platform.entry(planned.platform).or_default().push(index);
     }
     let (mut judged, mut resources) = (Judged::default(), metrics::KernelMetrics::new(data));
-    for (platform, cases) in by_platform {
-        let assessed = assess(&cases, data.info.pairing, share(&data.info, platform));
-        for (case, Assessed { health, timing, counters }) in cases.iter().zip(assessed) {
+    judged.rows.reserve_exact(data.cases.len());
+    for (platform, indices) in by_platform {
+        // Each is made when it is needed, since all at once would take much of a large run's memory.
+        let cases = indices.iter().map(case);
+        let assessed = assess(cases.clone(), data.info.pairing, share(&data.info, platform));
+        for (case, Assessed { health, timing, counters }) in cases.zip(assessed) {
             let mut row = case.row(health, timing, &data.info);
             if matches!(health, Health::Works | Health::New) {
-                let own = metrics::of_case(case, &counters, &mut resources);
+                let own = metrics::of_case(&case, &counters, &mut resources);
                 metrics::apply(&data.info.metrics, &own, &mut row);
                 judged.metrics.extend(own);
             }
@@ -104,7 +109,7 @@ fn verdicts(data: &RunData, by_case: Vec<Vec<&Measurement>>, rounds: &[Vec<Round
             judged.rows.push(row);
         }
     }
-    judged.rows.sort_by_key(|row| row.case);
+    judged.rows.sort_unstable_by_key(|row| row.case);
     judged.metrics.sort_by_key(|row| row.case);
     judged
 }
@@ -115,8 +120,12 @@ fn share(info: &RunInfo, platform: usize) -> f64 {
     given.unwrap_or(1.0 / info.platforms.len().max(1) as f64)
 }
 
-fn assess(cases: &[Case], pairing: Pairing, share: f64) -> Vec<Assessed> {
-    let rounds: Vec<CaseRounds> = cases.iter().map(|case| case.rounds).collect();
+fn assess<'a>(
+    cases: impl Iterator<Item = Case<'a>> + Clone,
+    pairing: Pairing,
+    share: f64,
+) -> Vec<Assessed> {
+    let rounds: Vec<CaseRounds> = cases.clone().map(|case| case.rounds).collect();
     if pairing == Pairing::Adaptive {
         let assessments = rule::assess(&rounds, share).into_iter();
         return assessments
@@ -127,7 +136,7 @@ fn assess(cases: &[Case], pairing: Pairing, share: f64) -> Vec<Assessed> {
             })
             .collect();
     }
-    let healths = rule::health_of_fixed(&rounds, share);
+    let (cases, healths) = (Vec::from_iter(cases), rule::health_of_fixed(&rounds, share));
     let is_timed = |case: &Case, health: Health| {
         health == Health::Works && case.rounds.comparable && reason::no_times(case).is_none()
     };
@@ -247,6 +256,7 @@ impl<'a> Case<'a> {
         for remark in remarks::of(self, &row, info.pairing) {
             row.reason += &format!("; {remark}");
         }
+        row.reason.shrink_to_fit();
         row
     }
 

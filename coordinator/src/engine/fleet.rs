@@ -13,6 +13,7 @@ use tokio::{process::Child, task::block_in_place};
 
 use super::{
     artifacts::Artifacts,
+    memory,
     scheduler::{LeasedBuild, Scheduler, UnknownAgent},
     state::State,
     store::Store,
@@ -83,8 +84,13 @@ impl Fleet {
             }
             outcome => outcome,
         };
+        let has_listing = matches!(outcome, Outcome::Built(_));
         let completed = self.0.dispatcher()?.call_bulk(move |core| {
-            Ok(core.scheduler.complete(&agent, lease, outcome, &core.resources))
+            let accepted = core.scheduler.complete(&agent, lease, outcome, &core.resources);
+            if has_listing {
+                memory::release();
+            }
+            Ok(accepted)
         });
         completed.await
     }

@@ -3,7 +3,7 @@
 //! First a platform gets every round that the rule asks for. Then its time budget pays for further
 //! rounds of the cases that are still in doubt.
 
-use std::collections::HashSet;
+use std::{borrow::Cow, collections::HashSet};
 
 use primfleet_model::{
     Millis, Origin,
@@ -49,15 +49,13 @@ impl Run {
 
     fn assess(&self, arch: usize, states: &[CaseState]) -> Vec<Assessment> {
         let metrics = self.spec.metrics();
-        let evidence = |state: &CaseState| {
-            // Dropped slots are no rounds, and the report never sees them.
-            let ran = state.rounds.iter().filter(|round| **round != Round::default());
+        let evidence = states.iter().map(|state| {
             let counters = metrics.iter().zip(&state.counters).map(|(metric, values)| {
                 CounterRounds { metric, values: values.values().copied().collect() }
             });
-            (Vec::from_iter(ran.copied()), Vec::from_iter(counters))
-        };
-        let evidence: Vec<_> = states.iter().map(evidence).collect();
+            (rounds_that_ran(state), Vec::from_iter(counters))
+        });
+        let evidence = Vec::from_iter(evidence);
         let cases = self.archs[arch].cases.iter().zip(states).zip(&evidence);
         let cases = cases.map(|((case, state), (rounds, counters))| CaseRounds {
             policy: case.policy,
@@ -86,6 +84,15 @@ impl Run {
         let budget = self.spec.budget_ms.unwrap_or(default);
         let left = budget.saturating_sub(platform_run.busy_ms - before);
         (optional_rounds(assessments, platform_run, left), Some(left))
+    }
+}
+
+/// Dropped slots are no rounds, and the report never sees them.
+fn rounds_that_ran(state: &CaseState) -> Cow<'_, [Round]> {
+    let has_run = |round: &Round| *round != Round::default();
+    match state.rounds.iter().all(has_run) {
+        true => Cow::Borrowed(&state.rounds),
+        false => state.rounds.iter().copied().filter(has_run).collect(),
     }
 }
 
