@@ -80,6 +80,8 @@ impl Fleet {
     pub async fn complete(&self, agent: String, lease: u64, outcome: Outcome) -> Result<bool> {
         let outcome = match outcome {
             Outcome::Built(built) if !self.artifacts()?.touch(&built.artifact) => {
+                // An agent that has it cached would list its cases again and again.
+                self.artifact_lost(built.artifact).await?;
                 Outcome::HandedBack(HandedBack {})
             }
             outcome => outcome,

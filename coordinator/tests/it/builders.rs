@@ -62,6 +62,24 @@ fn with_a_builder_a_device_measures_another_run_all_through_a_build() {
 }
 
 #[test]
+fn an_artifact_that_is_lost_while_its_cases_are_listed_is_built_again() {
+    let scratch = Scratch::new(SCRIPTED_SUITE);
+    let [artifacts, once] = ["data/artifacts", "once"].map(|name| scratch.path(name));
+    let lose = format!("! mkdir {once:?} 2>/dev/null || find {artifacts:?} -type f -delete");
+    let runner = format!("#!/bin/sh\n{lose}\n{}", include_str!("support/scripted.sh"));
+    for cases in ["a/x 1000 ok\n", "a/x 1500 ok\n"] {
+        scratch.commit("change", &[("cases.txt", cases), ("runner", &runner), ("build.sh", "")]);
+    }
+    let served = scratch.serve(&[]);
+    let _device = served.agents(1);
+    let _builder = scratch.agent("builder", &served.url, &["--build-only", "--arch", "software"]);
+    served.wait_for_devices(2);
+    let submit = ["submit", "--commit=main", "--deadline=1m", "--wait"];
+    served.run(&submit).expect(1).says("1 regressed");
+    assert!(once.exists());
+}
+
+#[test]
 fn a_waiting_run_says_what_it_waits_behind_and_about_how_long() {
     let scratch = Scratch::new(SCRIPTED_SUITE);
     scratch.commit_cases("first", &[("a/x", 1e3, "ok")]);
