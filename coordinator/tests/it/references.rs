@@ -121,6 +121,12 @@ fn a_revert_closes_its_finding_though_a_later_slowdown_was_accepted() {
 /// Runs a night with a compiler that multiplies every time by its version. The file `noise` is added to
 /// the runner's noise. A commit that is not `ported` builds only with version 1.0.
 fn night_with(served: &Served, scratch: &Scratch, version: &str, ported: bool) -> Ran {
+    scratch.commit_cases("a change", &[("a/x", 1e3, "ok")]);
+    night_of(served, scratch, version, ported, 1e3)
+}
+
+/// As [`night_with`], with one new commit. Its case takes `time` before the compiler has multiplied it.
+fn night_of(served: &Served, scratch: &Scratch, version: &str, ported: bool, time: f64) -> Ran {
     let [compiler, noise] = ["compiler", "noise"].map(|name| scratch.path(name));
     let [compiler, noise] = [compiler.display(), noise.display()];
     let build = format!(
@@ -134,8 +140,8 @@ fn night_with(served: &Served, scratch: &Scratch, version: &str, ported: bool) -
     wait_until("the agent has that compiler", || {
         served.run(&["agents", "--json"]).stdout.contains(&format!("cc {version}"))
     });
-    scratch.commit_cases("a change", &[("a/x", 1e3, "ok")]);
-    scratch.commit("its build", &[("build.sh", &build)]);
+    scratch
+        .commit("its build", &[("build.sh", &build), ("cases.txt", &format!("a/x {time} ok\n"))]);
     served.run(&["nightly", "--wait", "--json"])
 }
 
@@ -170,7 +176,7 @@ fn a_base_from_further_back_finds_only_what_no_finding_has() {
     let scratch = nightly("");
     let commits = [1000.0, 1000.0, 1100.0, 1210.0, 1210.0].map(|time| night(&scratch, time).0);
     let from_first = || scratch.run(&["nightly", "--local", "--base", &commits[0]]);
-    from_first().expect(1).says("0 opened, 0 closed, 2 open");
+    from_first().expect(1).says("0 opened, 0 closed, 2 open").says("by 2 open findings");
     scratch.run(&["accept", "1", "2", "--local", "--reason", "needed"]).expect(0);
     from_first().expect(0).says("0 opened, 0 closed, 0 open");
     scratch.commit_cases("slower still", &[("a/x", 1300.0, "ok"), ("a/y", 1e3, "ok")]);
@@ -180,6 +186,82 @@ fn a_base_from_further_back_finds_only_what_no_finding_has() {
     night(&scratch, 1000.0);
     let slower = scratch.commit_cases("slower again", &[("a/x", 1150.0, "ok"), ("a/y", 1e3, "ok")]);
     from_first().expect(1).says("1 opened").says(&slower);
+}
+
+/// The last finding's size in whole percent, and its culprits.
+fn last_finding(scratch: &Scratch) -> (f64, Value) {
+    let findings = list(scratch, "findings");
+    let last = findings.as_array().unwrap().last().unwrap();
+    ((last["effect"]["change"].as_f64().unwrap() * 100.0).round(), last["culprits"].clone())
+}
+
+/// A suite whose case got 10% slower before its first night. Returns the commit before and that one.
+fn slower_before_the_first_night(scratch: &Scratch) -> (String, String) {
+    let base = scratch.commit_cases("first", &[("a/x", 1e3, "ok"), ("a/y", 1e3, "ok")]);
+    (base, night(scratch, 1100.0).0)
+}
+
+#[test]
+fn a_finding_from_further_back_has_its_own_size_and_culprit_and_closes_with_its_revert() {
+    let scratch = nightly("");
+    let (base, early) = slower_before_the_first_night(&scratch);
+    let (late, _) = night(&scratch, 1430.0);
+    scratch.run(&["accept", "--culprit", &late, "--local", "--reason", "needed"]).expect(0);
+    let ran = scratch.run(&["nightly", "--local", "--base", &base, "--json"]).expect(1).json();
+    assert_eq!(ran["culprits"].as_array().unwrap().len(), 1, "{ran}");
+    assert_eq!(last_finding(&scratch), (10.0, json!([early])));
+    assert_eq!(night(&scratch, 1430.0).1.expect(0).json()["open"], 1);
+    assert_eq!(night(&scratch, 1300.0).1.expect(0).json()["open"], 0);
+}
+
+#[test]
+fn the_revert_of_an_accepted_slowdown_closes_no_other_finding() {
+    let scratch = nightly("");
+    for time in [1000.0, 1100.0, 1430.0] {
+        night(&scratch, time);
+    }
+    scratch.run(&["accept", "2", "--local", "--reason", "needed"]).expect(0);
+    assert_eq!(night(&scratch, 1100.0).1.expect(0).json()["open"], 1);
+}
+
+#[test]
+fn two_findings_of_one_case_and_night_have_a_culprit_each() {
+    let scratch = nightly("");
+    let (base, early) = slower_before_the_first_night(&scratch);
+    let late = scratch.commit_cases("late", &[("a/x", 1430.0, "ok"), ("a/y", 1e3, "ok")]);
+    scratch.run(&["nightly", "--local", "--base", &base]).expect(1).says("2 opened");
+    assert_eq!(list(&scratch, "findings")[0]["culprits"], json!([late]));
+    assert_eq!(last_finding(&scratch), (10.0, json!([early])));
+    assert_eq!(night(&scratch, 1100.0).1.json()["open"], 1);
+    assert_eq!(last_finding(&scratch), (10.0, json!([early])));
+}
+
+#[test]
+fn an_open_finding_hides_no_slowdown_before_it() {
+    let scratch = nightly("");
+    let config = fs::read_to_string(scratch.path("primfleet.toml")).unwrap();
+    scratch.write("primfleet.toml", &format!("{config}bisect_budget = 0\n"));
+    let (base, _) = slower_before_the_first_night(&scratch);
+    night(&scratch, 1430.0).1.expect(1);
+    let from_base = || scratch.run(&["nightly", "--local", "--base", &base]).expect(1);
+    from_base().says("1 opened, 0 closed, 2 open");
+    from_base().says("0 opened, 0 closed, 2 open");
+    assert_eq!(night(&scratch, 1100.0).1.json()["open"], 1);
+    assert_eq!(last_finding(&scratch), (10.0, json!([])));
+}
+
+#[test]
+fn a_toolchain_is_not_blamed_for_a_commit_s_open_slowdown() {
+    let scratch = nightly("");
+    let served = scratch.serve(&[]);
+    let night = |version, time| night_of(&served, &scratch, version, true, time).json();
+    scratch.commit_cases("first", &[]);
+    night("1.0", 1000.0);
+    night("1.3", 1000.0);
+    night("1.3", 1200.0);
+    assert_eq!(night("1.3", 1200.0)["open"], 2);
+    assert_eq!(night("1.00", 1200.0)["open"], 1);
+    assert_eq!(served.run(&["findings", "--json"]).json()[0]["good_artifact"], "");
 }
 
 #[test]

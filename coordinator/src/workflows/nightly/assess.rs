@@ -11,7 +11,8 @@ use primfleet_proto::journal::{ScheduleRecord, Spec};
 
 use super::{
     Nightly,
-    findings::{self, Recheck, Recorded},
+    findings::{self, Recheck},
+    overlap::{self, Recorded},
     toolchain,
 };
 use crate::{
@@ -52,7 +53,12 @@ impl Nightly {
                     problems.map(|p| format!("Run {run}, of open findings: {}", p.message)),
                 );
             }
-            rechecks.push(Recheck::new(run, spec, &analysis));
+            rechecks.push(Recheck::new(
+                run,
+                spec,
+                self.range(&analysis.data.info).await?,
+                &analysis,
+            ));
         }
         let name = suite.clone();
         let known = self.runs.read(move |store| store.findings(Some(&name), None));
@@ -63,9 +69,11 @@ impl Nightly {
         // A run against a base from further back is the first, and adds only what the others lack.
         for Finished { run, spec, analysis } in runs.iter().rev() {
             let so_far = [&known[..], &found].concat();
+            let range = self.range(&analysis.data.info).await?;
             // Waived ones are bisected too, since another commit of the night may be their cause.
             let mut new =
-                findings::of_run(*run, analysis, &self.recorded(analysis, &so_far).await?);
+                findings::of_run(*run, analysis, &overlap::recorded(analysis, &so_far, &range));
+            new.iter_mut().for_each(|finding| range.take_off_known(finding, &so_far));
             // What differs between a commit and itself is the fleet's noise.
             new.retain(|_| spec.base_commit != spec.head_commit);
             if !new.is_empty() {
@@ -163,7 +171,9 @@ impl Nightly {
             })?;
             for mut finding in store.findings(Some(&suite), Some(FindingState::Open))? {
                 let was_gone = finding.last_verdict == Verdict::Removed;
-                rechecks.iter().for_each(|recheck| recheck.apply(&mut finding, &known, &failing, now));
+                for recheck in &rechecks {
+                    recheck.apply(&mut finding, &known, &rechecks, &failing, now);
+                }
                 // Its case may be among the new ones, under another id.
                 if finding.state == FindingState::Removed && (was_gone || with_new_cases.contains(&finding.effect.key.platform)) {
                     (finding.state, finding.closed_unix_ms) = (FindingState::Open, None);

@@ -9,7 +9,11 @@ use primfleet_model::{
 };
 use primfleet_proto::journal::Spec;
 
-use super::{Nightly, waived};
+use super::{
+    Nightly,
+    overlap::{Range, Recorded},
+    waived,
+};
 use crate::workflows::outcome::{Outcome, Reading, requested_rows};
 
 /// The cases that are worse at head, but for those that are `recorded` already. The caller numbers and
@@ -54,64 +58,11 @@ pub fn blame(finding: &mut Finding, culprits: &[&Culprit]) {
         culprits.iter().map(|&it| Culprit { cases: Vec::new(), ..it.clone() }).collect();
 }
 
-/// By the index of a case that is worse in a run: the findings that record that, oldest first.
-pub type Recorded<'a> = BTreeMap<usize, Vec<&'a Finding>>;
-
-/// A finding records a case if it is from the same base or tip, as after a night that was cut short.
-/// Otherwise several may do so together, if their culprits are among the run's `commits`.
-fn recorded<'a>(analysis: &Analysis, known: &'a [Finding], commits: &[String]) -> Recorded<'a> {
-    let info = &analysis.data.info;
-    let mut by_key = BTreeMap::<&CaseKey, Vec<&Finding>>::new();
-    // What a toolchain did is no part of what a commit does.
-    for finding in
-        known.iter().filter(|it| !it.blames_toolchain() || it.run.to_string() == info.run)
-    {
-        by_key.entry(&finding.effect.key).or_default().push(finding);
-    }
-    let is_alike =
-        |it: &Finding| it.base_commit == info.base_commit || it.head_commit == info.head_commit;
-    let is_within = |it: &&Finding| {
-        matches!(it.state, FindingState::Open | FindingState::Accepted)
-            && it.blamed().iter().all(|culprit| commits.iter().any(|it| it == culprit.on_branch()))
-    };
-    let worse = analysis.rows().filter(|(_, row)| row.is_worse());
-    let recorded = worse.filter_map(|(key, row)| {
-        let margin = analysis.data.cases[row.case].policy.smallest_effect;
-        let own = by_key.get(&key)?.iter().copied();
-        if let Some(alike) = own.clone().rfind(|it| is_alike(it) && accounts_for(it, row, margin)) {
-            return Some((row.case, vec![alike]));
-        }
-        let within = Vec::from_iter(own.filter(is_within));
-        add_up_to(&within, row, margin).then_some((row.case, within))
-    });
-    recorded.collect()
-}
-
-/// Whether what `findings` found is all that `row` shows, give or take `margin` for each.
-fn add_up_to(findings: &[&Finding], row: &VerdictRow, margin: f64) -> bool {
-    let changes = findings.iter().map(|it| it.effect.change);
-    if row.verdict != Verdict::Regressed {
-        return changes.into_iter().any(|change| change.is_none());
-    }
-    let found = changes.flatten().map(|change| (change + margin).ln_1p()).reduce(|a, b| a + b);
-    let least = row.metric_change.or(row.change_low).or(row.change);
-    least.zip(found).is_some_and(|(least, found)| least.ln_1p() <= found)
-}
-
-/// An open finding is measured again, whatever becomes of its case. An accepted one is not, so it
-/// accounts only for what was accepted, give or take `margin`.
-fn accounts_for(finding: &Finding, row: &VerdictRow, margin: f64) -> bool {
-    match finding.state {
-        FindingState::Open => true,
-        FindingState::Accepted => add_up_to(&[finding], row, margin),
-        FindingState::Fixed | FindingState::Removed => false,
-    }
-}
-
 /// A run of a night's tip against the last good commit of some findings.
 pub struct Recheck {
     run: RunId,
     spec: Spec,
+    range: Range,
     cases: BTreeSet<String>,
     outcome: Outcome,
     /// By a finding's key: the case's id at the tip, and its verdict.
@@ -119,7 +70,7 @@ pub struct Recheck {
 }
 
 impl Recheck {
-    pub fn new(run: RunId, spec: Spec, analysis: &Analysis) -> Recheck {
+    pub fn new(run: RunId, spec: Spec, range: Range, analysis: &Analysis) -> Recheck {
         let with_id = |row: &VerdictRow| (analysis.data.cases[row.case].case.clone(), row.clone());
         Recheck {
             run,
@@ -130,15 +81,17 @@ impl Recheck {
                 .map(|(key, row)| (key, with_id(row)))
                 .collect(),
             spec,
+            range,
         }
     }
 
     /// Does nothing to a finding that the run did not measure. `failing` is what failed at the tip in
-    /// the night's run of the whole suite.
+    /// the night's run of the whole suite, and `all` are the night's rechecks.
     pub fn apply(
         &self,
         finding: &mut Finding,
         known: &[Finding],
+        all: &[Recheck],
         failing: &BTreeSet<CaseKey>,
         now: Millis,
     ) {
@@ -172,7 +125,7 @@ impl Recheck {
                     Some(_) if matches!(row.verdict, Verdict::Unchanged | Verdict::Improved) => {
                         FindingState::Fixed
                     }
-                    _ if is_left_with_accepted(finding, row, known) => FindingState::Fixed,
+                    _ if self.is_left_with_others(finding, row, known, all) => FindingState::Fixed,
                     _ => state_after(found, row),
                 };
                 (finding.last_verdict, finding.last_change) = (row.verdict, row.worsening());
@@ -190,23 +143,40 @@ impl Recheck {
         finding.last_run = self.run;
         finding.closed_unix_ms = (finding.state != FindingState::Open).then_some(now);
     }
-}
 
-/// Whether slowdowns that came after the finding, and were accepted, are all that `row` shows. What is
-/// left without them must be less than half of what was found.
-fn is_left_with_accepted(finding: &Finding, row: &VerdictRow, known: &[Finding]) -> bool {
-    let later = known.iter().filter(|it| {
-        it.state == FindingState::Accepted
-            && it.night > finding.night
-            && it.base_commit != finding.base_commit
-            && it.effect.key == finding.effect.key
-            && it.effect.metric.is_none()
-            && !it.blames_toolchain()
-    });
-    let accepted: f64 = later.filter_map(|it| it.effect.change).map(f64::ln_1p).sum();
-    let is_of_time = finding.effect.metric.is_none() && row.metric_change.is_none();
-    let (Some(found), Some(high)) = (finding.effect.change, row.change_high) else { return false };
-    is_of_time && accepted > 0.0 && high.ln_1p() - accepted < found.ln_1p() / 2.0
+    /// Whether slowdowns with other causes are all that `row` shows. What is left without them must
+    /// be less than half of what was found, either way: if `row` shows much less, one of them has
+    /// been undone.
+    fn is_left_with_others(
+        &self,
+        finding: &Finding,
+        row: &VerdictRow,
+        known: &[Finding],
+        all: &[Recheck],
+    ) -> bool {
+        // Findings from one base can count the same slowdown.
+        let accepted = known.iter().filter(|it| {
+            it.state == FindingState::Accepted
+                && (it.base_commit != finding.base_commit || finding.blames_toolchain())
+        });
+        let mut others = self.range.log_slowdown(&finding.effect.key, accepted);
+        if finding.blames_toolchain() {
+            // Both sides of a commit's recheck have one toolchain, so it shows only what commits did.
+            let of_commits = all.iter().filter(|it| {
+                it.spec.base_built.is_none()
+                    && (it.spec.size, it.spec.seed) == (finding.size, finding.seed)
+                    && self.range.reaches(&it.spec.base_commit)
+            });
+            let rows = of_commits.filter_map(|it| it.rows.get(&finding.effect.key));
+            let least = rows.filter_map(|(_, row)| row.change_low).map(f64::ln_1p);
+            others = least.fold(others, f64::max);
+        }
+        let is_of_time = finding.effect.metric.is_none() && row.metric_change.is_none();
+        let (Some(found), Some(high)) = (finding.effect.change, row.change_high) else {
+            return false;
+        };
+        is_of_time && others > 0.0 && (high.ln_1p() - others).abs() < found.ln_1p() / 2.0
+    }
 }
 
 /// `found` is the finding's change, or `None` for a broken case.
@@ -227,22 +197,6 @@ fn state_after(found: Option<f64>, row: &VerdictRow) -> FindingState {
 }
 
 impl Nightly {
-    /// Which of a run's worse cases the `known` findings have already.
-    pub(super) async fn recorded<'a>(
-        &self,
-        analysis: &Analysis,
-        known: &'a [Finding],
-    ) -> Result<Recorded<'a>> {
-        if !analysis.verdicts.iter().any(VerdictRow::is_worse) {
-            return Ok(Recorded::new());
-        }
-        let info = &analysis.data.info;
-        let (_, repository) = self.runs.suite(&info.suite)?;
-        // The repository may have lost the base.
-        let commits = repository.first_parents(Some(&info.base_commit), &info.head_commit).await;
-        Ok(recorded(analysis, known, &commits.unwrap_or_default()))
-    }
-
     /// Oldest first. An empty name means every suite.
     pub async fn findings(&self, suite: &str, state: Option<FindingState>) -> Result<Vec<Finding>> {
         let suite = self.runs.suite_or_all(suite)?;
@@ -265,17 +219,6 @@ impl Nightly {
 #[cfg(test)]
 mod tests {
     use super::*;
-
-    #[test]
-    fn an_accepted_finding_accounts_for_nothing_worse() {
-        let effect = Effect::new(CaseKey::default(), Some(0.05));
-        let accepted = Finding { state: FindingState::Accepted, effect, ..Finding::default() };
-        let row =
-            |verdict, low| VerdictRow { verdict, change_low: Some(low), ..Default::default() };
-        assert!(accounts_for(&accepted, &row(Verdict::Regressed, 0.052), 0.005));
-        assert!(!accounts_for(&accepted, &row(Verdict::Regressed, 0.07), 0.005));
-        assert!(!accounts_for(&accepted, &row(Verdict::Broken, 0.0), 0.005));
-    }
 
     #[test]
     fn a_finding_closes_only_on_evidence() {

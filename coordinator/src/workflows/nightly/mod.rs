@@ -6,8 +6,10 @@
 mod acceptance;
 mod assess;
 mod begin;
+mod blame;
 mod chat;
 mod findings;
+mod overlap;
 mod references;
 mod report;
 mod schedule;

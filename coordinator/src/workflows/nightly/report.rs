@@ -1,20 +1,14 @@
 //! The end of a night: its culprits go into its findings, its reports and its webhook.
 
-use std::collections::BTreeMap;
+use std::collections::BTreeSet;
 
 use anyhow::Result;
 use primfleet_analysis::{Analysis, files, report};
-use primfleet_model::{
-    CaseKey, Culprit, Effect, ExitStatus, Finding, FindingState, Millis, Night, Verdict, Waiver,
-    format::count,
-};
+use primfleet_model::{ExitStatus, Finding, FindingState, Night, format::count};
 
-use super::{
-    HELD_UP, Nightly, findings, finish,
-    waived::{self, Step},
-};
+use super::{HELD_UP, Nightly, finish, overlap, waived};
 use crate::{
-    engine::{StoredNight, wall_clock},
+    engine::StoredNight,
     workflows::{bisect::Bisector, gate::waivers},
 };
 
@@ -33,20 +27,37 @@ impl Nightly {
             }
             status.culprits.extend(bisection.culprits);
         }
-        let mut analyses = Vec::new();
+        let (id, findings) = (status.night, self.findings(&status.suite, None).await?);
+        let earlier = findings.iter().filter(|it| it.night < id);
+        overlap::drop_known_culprits(&mut status.culprits, earlier);
+        let (mut analyses, mut ranges) = (Vec::new(), Vec::new());
         for &run in status.runs.iter().chain(&status.reference_runs) {
-            analyses.push(self.runs.outcome_with_times(run).await?);
+            let analysis = self.runs.outcome_with_times(run).await?;
+            ranges.push(self.range(&analysis.data.info).await?);
+            analyses.push(analysis);
         }
         self.add_waivers_of_culprits(status, &mut analyses[status.runs.len()..]).await?;
-        self.record_culprits(status, &analyses).await?;
-        let (id, findings) = (status.night, self.findings(&status.suite, None).await?);
-        let (mut reopened, mut has_failed) = (0, false);
-        for analysis in &mut analyses {
-            let recorded = self.recorded(analysis, &findings).await?;
+        self.record_culprits(status, &analyses, &ranges).await?;
+        let findings = self.findings(&status.suite, None).await?;
+        let (mut reopened, mut has_failed, mut seen_again) = (0, false, BTreeSet::new());
+        for (at, (analysis, range)) in analyses.iter_mut().zip(&ranges).enumerate() {
+            let recorded = overlap::recorded(analysis, &findings, range);
             reopened += waived::revise(analysis, &recorded, id);
-            has_failed |= recorded.iter().any(|(&case, findings)| {
-                analysis.verdicts[case].fails_run && findings.iter().any(|it| it.night == id)
-            });
+            let failing = recorded.iter().filter(|&(&case, _)| analysis.verdicts[case].fails_run);
+            for finding in failing.flat_map(|(_, findings)| findings) {
+                if finding.night == id {
+                    has_failed = true;
+                } else if at < status.runs.len() && finding.state == FindingState::Open {
+                    seen_again.insert(finding.finding);
+                }
+            }
+        }
+        if !seen_again.is_empty() {
+            status.notes.push(format!(
+                "The tip is worse than the base by {} of earlier nights, which `coordinator findings` \
+                 lists.",
+                count(seen_again.len(), "open finding")
+            ));
         }
         // A reference that cannot be compared tonight waits for another night, so its run fails this
         // one only by a new finding.
@@ -126,79 +137,5 @@ impl Nightly {
             runs.iter_mut().for_each(|run| run.data.info.gate.waivers.extend(merged.clone()));
         }
         Ok(())
-    }
-
-    /// Gives a night's findings their culprits, and accepts or opens each by its culprits' waivers.
-    async fn record_culprits(&self, night: &Night, runs: &[Analysis]) -> Result<()> {
-        let (_, repository) = self.runs.suite(&night.suite)?;
-        let culprits =
-            Vec::from_iter(night.culprits.iter().filter(|culprit| culprit.change.is_empty()));
-        let mut ranges = Vec::new();
-        for culprit in &culprits {
-            ranges.push(
-                repository.first_parents(Some(&culprit.good_commit), culprit.on_branch()).await?,
-            );
-        }
-        let mut blame = BTreeMap::<CaseKey, Blame>::new();
-        let mut steps = BTreeMap::<&CaseKey, Vec<Step>>::new();
-        for (&culprit, commits) in culprits.iter().zip(&ranges) {
-            for Effect { key, change, .. } in &culprit.cases {
-                let cause = Culprit { cases: Vec::new(), ..culprit.clone() };
-                blame.entry(key.clone()).or_default().culprits.push(cause);
-                steps.entry(key).or_default().push(Step { commits, change: *change });
-            }
-        }
-        for analysis in
-            runs.iter().filter(|it| it.data.info.base_commit != it.data.info.head_commit)
-        {
-            for (key, row) in analysis.rows().filter(|(_, row)| row.verdict == Verdict::Regressed) {
-                if let (Some(blame), Some(total)) = (blame.get_mut(&key), row.worsening()) {
-                    let waivers = waived::of_case(analysis, row.case);
-                    let allowing = waived::allowing(total, &steps[&key], &waivers);
-                    blame.waivers = allowing.into_iter().flatten().cloned().collect();
-                }
-            }
-        }
-
-        let (suite, night, now) = (night.suite.clone(), night.night, wall_clock());
-        let recorded = self.runs.transact(move |store| {
-            let findings = store.findings(Some(&suite), None)?.into_iter();
-            for mut finding in findings.filter(|it| it.night == night && !it.blames_toolchain()) {
-                if let Some(blame) = blame.get(&finding.effect.key) {
-                    blame.apply(&mut finding, now);
-                    store.save_finding(&finding)?;
-                }
-            }
-            Ok(())
-        });
-        recorded.await
-    }
-}
-
-/// What bisection found of one case.
-#[derive(Default)]
-struct Blame {
-    /// Oldest first.
-    culprits: Vec<Culprit>,
-    /// Empty unless they cover all of the culprits.
-    waivers: Vec<Waiver>,
-}
-
-impl Blame {
-    fn apply(&self, finding: &mut Finding, now: Millis) {
-        finding.good_commit.clone_from(&self.culprits[0].good_commit);
-        findings::blame(finding, &Vec::from_iter(&self.culprits));
-        // A person may have decided on it during the bisection.
-        if !finding.by.is_empty()
-            || (finding.state != FindingState::Open && !waived::is_waived(finding))
-        {
-            return;
-        }
-        if self.waivers.is_empty() {
-            waived::reopen(finding);
-        } else {
-            waived::accept(finding, &Vec::from_iter(&self.waivers));
-            finding.closed_unix_ms.get_or_insert(now);
-        }
     }
 }

@@ -6,7 +6,7 @@
 use primfleet_analysis::Analysis;
 use primfleet_model::{Finding, FindingState, Waiver};
 
-use super::findings::Recorded;
+use super::overlap::Recorded;
 
 /// One culprit's part in a finding.
 pub struct Step<'a> {
