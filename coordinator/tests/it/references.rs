@@ -107,13 +107,19 @@ fn a_slowdown_in_a_rename_is_found_once_the_rename_is_declared() {
     assert_eq!(list(&scratch, "references").as_array().unwrap().len(), 2);
 }
 
-#[test]
-fn a_revert_closes_its_finding_though_a_later_slowdown_was_accepted() {
+/// A suite with an open finding of 10%, and then an accepted one that took its case to `time`.
+fn open_and_then_accepted(time: f64) -> Scratch {
     let scratch = nightly("");
-    for time in [1000.0, 1100.0, 1320.0] {
+    for time in [1000.0, 1100.0, time] {
         night(&scratch, time);
     }
     scratch.run(&["accept", "2", "--local", "--reason", "needed"]).expect(0);
+    scratch
+}
+
+#[test]
+fn a_revert_closes_its_finding_though_a_later_slowdown_was_accepted() {
+    let scratch = open_and_then_accepted(1320.0);
     assert_eq!(night(&scratch, 1320.0).1.json()["open"], 1);
     assert_eq!(night(&scratch, 1200.0).1.expect(0).json()["open"], 0);
 }
@@ -216,11 +222,7 @@ fn a_finding_from_further_back_has_its_own_size_and_culprit_and_closes_with_its_
 
 #[test]
 fn the_revert_of_an_accepted_slowdown_closes_no_other_finding() {
-    let scratch = nightly("");
-    for time in [1000.0, 1100.0, 1430.0] {
-        night(&scratch, time);
-    }
-    scratch.run(&["accept", "2", "--local", "--reason", "needed"]).expect(0);
+    let scratch = open_and_then_accepted(1430.0);
     assert_eq!(night(&scratch, 1100.0).1.expect(0).json()["open"], 1);
 }
 

@@ -40,9 +40,9 @@ pub fn select(
         let Policy { resolution, smallest_effect, max_rounds } = policy(head_id);
         let (base_index, head_index) =
             (in_base.get(base_id).copied(), in_head.get(head_id).copied());
-        let has_same_code = |(in_base, in_head): (u32, u32)| {
-            let code = base[in_base as usize].whole().code;
-            base_id == head_id && !code.is_empty() && code == head[in_head as usize].whole().code
+        let has_same_code = |(at_base, at_head): (u32, u32)| {
+            let code = base[at_base as usize].whole().code;
+            base_id == head_id && !code.is_empty() && code == head[at_head as usize].whole().code
         };
         PlannedCase {
             base_index,

@@ -14,12 +14,14 @@ use super::{
 use crate::engine::wall_clock;
 
 impl Nightly {
-    /// `runs` are the night's own and those against references, each with its range.
+    /// `runs` are the night's own and those against references, each with its range. `known` are the
+    /// suite's findings, tonight's among them.
     pub(super) async fn record_culprits(
         &self,
         night: &Night,
         runs: &[Analysis],
         ranges: &[Range],
+        known: &[Finding],
     ) -> Result<()> {
         let (_, repository) = self.runs.suite(&night.suite)?;
         let mut spans = Vec::new();
@@ -43,10 +45,7 @@ impl Nightly {
 
         // Of two findings of one case, the first has the shorter range.
         let mut blames = BTreeMap::new();
-        let findings = self.findings(&night.suite, None).await?;
-        for finding in
-            findings.iter().filter(|it| it.night == night.night && !it.blames_toolchain())
-        {
+        for finding in known.iter().filter(|it| it.night == night.night && !it.blames_toolchain()) {
             let (key, run) = (&finding.effect.key, finding.run.to_string());
             let at = runs.iter().position(|it| it.data.info.run == run);
             let (Some(at), Some(unclaimed)) = (at, unclaimed.get_mut(key)) else { continue };
@@ -60,9 +59,8 @@ impl Nightly {
             }
             let offered = waivers.get(&(at, key.clone())).zip(finding.effect.change);
             let allowing = offered.and_then(|(all, total)| waived::allowing(total, &steps, all));
-            let without_cases = |it: &Culprit| Culprit { cases: Vec::new(), ..it.clone() };
             let blame = Blame {
-                culprits: culprits.into_iter().map(without_cases).collect(),
+                culprits: culprits.into_iter().map(findings::without_cases).collect(),
                 waivers: allowing.into_iter().flatten().cloned().collect(),
             };
             blames.insert(finding.finding, blame);
@@ -83,7 +81,6 @@ impl Nightly {
 }
 
 /// What bisection found of one finding.
-#[derive(Default)]
 struct Blame {
     /// Oldest first.
     culprits: Vec<Culprit>,

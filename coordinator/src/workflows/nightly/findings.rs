@@ -54,8 +54,12 @@ pub fn of_run(run: RunId, analysis: &Analysis, recorded: &Recorded) -> Vec<Findi
 /// Gives a finding its culprits, oldest first.
 pub fn blame(finding: &mut Finding, culprits: &[&Culprit]) {
     finding.culprits = culprits.iter().map(|culprit| culprit.name()).collect();
-    finding.causes =
-        culprits.iter().map(|&it| Culprit { cases: Vec::new(), ..it.clone() }).collect();
+    finding.causes = culprits.iter().copied().map(without_cases).collect();
+}
+
+/// A culprit as a finding keeps it.
+pub fn without_cases(culprit: &Culprit) -> Culprit {
+    Culprit { cases: Vec::new(), ..culprit.clone() }
 }
 
 /// A run of a night's tip against the last good commit of some findings.

@@ -27,8 +27,8 @@ impl Nightly {
             }
             status.culprits.extend(bisection.culprits);
         }
-        let (id, findings) = (status.night, self.findings(&status.suite, None).await?);
-        let earlier = findings.iter().filter(|it| it.night < id);
+        let (id, known) = (status.night, self.findings(&status.suite, None).await?);
+        let earlier = known.iter().filter(|it| it.night < id);
         overlap::drop_known_culprits(&mut status.culprits, earlier);
         let (mut analyses, mut ranges) = (Vec::new(), Vec::new());
         for &run in status.runs.iter().chain(&status.reference_runs) {
@@ -37,7 +37,7 @@ impl Nightly {
             analyses.push(analysis);
         }
         self.add_waivers_of_culprits(status, &mut analyses[status.runs.len()..]).await?;
-        self.record_culprits(status, &analyses, &ranges).await?;
+        self.record_culprits(status, &analyses, &ranges, &known).await?;
         let findings = self.findings(&status.suite, None).await?;
         let (mut reopened, mut has_failed, mut seen_again) = (0, false, BTreeSet::new());
         for (at, (analysis, range)) in analyses.iter_mut().zip(&ranges).enumerate() {
