@@ -161,9 +161,10 @@ fn an_import_that_failed_halfway_can_be_repeated() {
     let served = scratch.serve(&[]);
     let run_folder = scratch.path("data/dataset/suite=demo/run=1");
     fs::create_dir_all(run_folder.join("report.html/in the way")).unwrap();
-    let import = || served.run(&["import", "--commit=HEAD", "a"]);
-    import().expect(3);
-    assert_eq!(import().expect(0).stdout, "2\n");
+    served.run(&["import", "--commit=HEAD", "a"]).expect(3);
+    drop(served);
+    let again = run(&scratch, "import --local --data data --commit HEAD a");
+    assert_eq!(again.expect(0).stdout, "2\n");
     assert!(!run_folder.exists());
 }
 

@@ -186,7 +186,7 @@ impl World<'_> {
             Outcome::NodeFault(NodeFault { reason: FAULT.into(), coordinator_failed })
         };
         let now = self.rig.scheduler.now();
-        if self.happens(Fault::DeviceDown, 0.2) {
+        if self.happens(Fault::DeviceDown, 0.35) {
             self.down_until.insert(device.into(), now + self.rng.random_range(0..5 * LEASE_MS));
         }
         if self.happens(Fault::OnNode, 0.2)
@@ -347,7 +347,7 @@ fn every_case_ends_exactly_once_and_no_acknowledged_result_is_lost() {
     }
     println!("{SCHEDULES} fault schedules: {seen:?}");
     // A quarantine takes three faults of one device, each of whose work another device then does.
-    let least = |fault| if fault == Fault::Quarantined { 300 } else { 1000 };
+    let least = |fault| if fault == Fault::Quarantined { 500 } else { 1000 };
     assert!(
         seen.len() == 13 && seen.iter().all(|(&fault, &count)| count > least(fault)),
         "some fault is too rare: {seen:?}"
