@@ -5,6 +5,7 @@ mod primitive;
 mod reference;
 mod shape;
 mod split;
+mod stored_neighbours;
 #[cfg(test)]
 mod tests;
 

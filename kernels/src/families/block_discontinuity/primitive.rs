@@ -49,18 +49,20 @@ pub struct Neighbour<N: Size> {
 #[derive(CubeType)]
 pub struct Discontinuity<N: Size> {
     /// Each group's last item, and then each group's first.
-    exchange: Exchange<N>,
+    pub(super) exchange: Exchange<N>,
     split: SplitExchange,
     /// This thread's group.
-    slot: u32,
+    pub(super) slot: u32,
     /// 0 in the block's first thread, and 1 in the others.
-    not_first: u32,
+    pub(super) not_first: u32,
     /// 0 in the block's last thread, and 1 in the others.
-    not_last: u32,
+    pub(super) not_last: u32,
+    /// 0 in a group's first thread and its last, and 1 in the others.
+    pub(super) not_group_end: u32,
     #[cube(comptime)]
-    shape: TileShape,
+    pub(super) shape: TileShape,
     #[cube(comptime)]
-    layout: Layout,
+    pub(super) layout: Layout,
 }
 
 #[cube]
@@ -79,8 +81,23 @@ impl<N: Size> Discontinuity<N> {
             not_first = plane_shuffle_xor(not_first, 0u32);
             not_last = plane_shuffle_xor(not_last, 0u32);
         }
+        let lane = UNIT_POS_X % comptime!(shape.group);
+        let mut not_group_end = u32::cast_from(lane != 0 && lane != comptime!(shape.group - 1));
+        if comptime!(shape.tests_lanes_once(layout)) {
+            // This one makes it test the lane here, and keep the results for the calls.
+            not_group_end = plane_shuffle_xor(not_group_end, 0u32);
+        }
         let split = SplitExchange::new(slot, shape, layout);
-        Discontinuity::<N> { exchange, split, slot, not_first, not_last, shape, layout }
+        Discontinuity::<N> {
+            exchange,
+            split,
+            slot,
+            not_first,
+            not_last,
+            not_group_end,
+            shape,
+            layout,
+        }
     }
 
     /// For each item, the flag between the item before it and itself.
@@ -92,6 +109,8 @@ impl<N: Size> Discontinuity<N> {
         let (shape, layout) = (comptime!(self.shape), comptime!(self.layout));
         let before = if comptime!(shape.splits_stores(layout)) {
             self.split.adjacent_item::<N>(items[0], predecessor, true)
+        } else if comptime!(shape.stores_one_neighbour(layout)) {
+            self.adjacent_item_or_stored_neighbour(items, predecessor, true)
         } else {
             self.exchange.next_round();
             self.share_last(items);
@@ -110,6 +129,8 @@ impl<N: Size> Discontinuity<N> {
         let (shape, layout) = (comptime!(self.shape), comptime!(self.layout));
         let after = if comptime!(shape.splits_stores(layout)) {
             self.split.adjacent_item::<N>(items[0], successor, false)
+        } else if comptime!(shape.stores_one_neighbour(layout)) {
+            self.adjacent_item_or_stored_neighbour(items, successor, false)
         } else {
             self.exchange.next_round();
             self.share_first(items);
@@ -174,7 +195,7 @@ impl<N: Size> Discontinuity<N> {
         (heads, self.tails::<F>(items, &early, after, successor.exists))
     }
 
-    fn share_last(&mut self, items: &Array<Vector<u32, N>>) {
+    pub(super) fn share_last(&mut self, items: &Array<Vector<u32, N>>) {
         let (shape, layout) = (comptime!(self.shape), comptime!(self.layout));
         let skips = comptime!(shape.skips_unread_stores(layout)).runtime();
         let skipped = skips && UNIT_POS_X == comptime!(shape.block - 1);
@@ -184,7 +205,7 @@ impl<N: Size> Discontinuity<N> {
         }
     }
 
-    fn share_first(&mut self, items: &Array<Vector<u32, N>>) {
+    pub(super) fn share_first(&mut self, items: &Array<Vector<u32, N>>) {
         let (shape, layout) = (comptime!(self.shape), comptime!(self.layout));
         let skips = comptime!(shape.skips_unread_stores(layout)).runtime();
         let skipped = skips && UNIT_POS_X == 0;
@@ -204,59 +225,15 @@ impl<N: Size> Discontinuity<N> {
         }
     }
 
-    /// No thread reads the tile's first item or its last, so their slots take its neighbours.
-    fn share_ends_and_neighbours(
-        &mut self,
-        items: &Array<Vector<u32, N>>,
-        predecessor: Neighbour<N>,
-        successor: Neighbour<N>,
-    ) {
-        let shape = comptime!(self.shape);
-        let lane = UNIT_POS_X % comptime!(shape.group);
-        let end =
-            select(lane == 0, items[0], items[comptime!(shape.items_per_thread as usize - 1)]);
-        let outermost = UNIT_POS_X == 0 || UNIT_POS_X == comptime!(shape.block - 1);
-        let neighbour = select(UNIT_POS_X == 0, predecessor.item, successor.item);
-        let item = end * Vector::new(self.not_first & self.not_last)
-            + select(outermost, neighbour, Vector::new(0u32));
-        if lane == 0 || lane == comptime!(shape.group - 1) {
-            let slot = self.slot + select(lane == 0, comptime!(shape.groups()).runtime(), 0u32);
-            self.exchange.put(slot, item);
-        }
-    }
-
-    /// [`item_before`](Self::item_before), if the predecessor is in the first item's slot.
-    fn stored_item_before(&self, moved: Item<N>) -> Item<N> {
-        let shape = comptime!(self.shape);
-        let mut before = moved;
-        if UNIT_POS_X.is_multiple_of(comptime!(shape.group)) {
-            let first_items_slot = comptime!(shape.groups()).runtime();
-            before = self.exchange.get(select(self.slot == 0, first_items_slot, self.slot - 1));
-        }
-        before
-    }
-
-    /// [`item_after`](Self::item_after), if the successor is in the last item's slot.
-    fn stored_item_after(&self, moved: Item<N>) -> Item<N> {
-        let shape = comptime!(self.shape);
-        let mut after = moved;
-        if UNIT_POS_X % comptime!(shape.group) == comptime!(shape.group - 1) {
-            let is_last_group = self.slot == comptime!(shape.groups() - 1);
-            let next_first = self.slot + comptime!(shape.groups() + 1);
-            after = self.exchange.get(select(is_last_group, self.slot, next_first));
-        }
-        after
-    }
-
     /// The last item of the thread below, but unspecified in a group's first thread.
-    fn moved_up(&self, items: &Array<Vector<u32, N>>) -> Item<N> {
+    pub(super) fn moved_up(&self, items: &Array<Vector<u32, N>>) -> Item<N> {
         let (shape, layout) = (comptime!(self.shape), comptime!(self.layout));
         let last = items[comptime!(shape.items_per_thread as usize - 1)];
         if comptime!(shape.group > 1) { warp::shuffle_up(last, 1u32, layout) } else { last }
     }
 
     /// The first item of the thread above, but unspecified in a group's last thread.
-    fn moved_down(&self, items: &Array<Vector<u32, N>>) -> Item<N> {
+    pub(super) fn moved_down(&self, items: &Array<Vector<u32, N>>) -> Item<N> {
         let (shape, layout) = (comptime!(self.shape), comptime!(self.layout));
         let first = items[0];
         if comptime!(shape.group > 1) { warp::shuffle_down(first, 1u32, layout) } else { first }

@@ -78,6 +78,24 @@ impl TileShape {
         self.is_like_nvidia && self.has_whole_groups() && suits_items
     }
 
+    /// Whether that store also chooses between a thread's first item and its last by a multiply-add.
+    pub(super) fn chooses_end_by_multiplying(self, layout: Layout) -> bool {
+        self.stores_neighbours(layout) && layout.size() == 4 && self.items_per_thread == 4
+    }
+
+    /// Whether a call for only heads or only tails passes the tile's neighbour through shared
+    /// memory. It costs a store, and saves a multiply-add for each word.
+    pub(super) fn stores_one_neighbour(self, layout: Layout) -> bool {
+        let suits_items = layout.words() == 2 && self.items_per_thread == 3;
+        self.is_like_nvidia && self.has_whole_groups() && suits_items
+    }
+
+    /// Whether a thread finds out once, for all calls, if it is its group's first or last. NVRTC 13.0
+    /// otherwise repeats those comparisons in the caller's loop.
+    pub(super) fn tests_lanes_once(self, layout: Layout) -> bool {
+        self.stores_one_neighbour(layout) || (self.stores_neighbours(layout) && layout.size() == 4)
+    }
+
     /// Whether the tile's first and last items, which no thread reads, are left unstored. It pays
     /// only while shared memory bounds the speed, which with wide items is for longer.
     pub(super) fn skips_unread_stores(self, layout: Layout) -> bool {

@@ -113,7 +113,8 @@ fn flags_see_both_neighbours_in_order_and_the_index() {
 #[test]
 fn both_words_of_a_wide_item_reach_its_neighbours() {
     testing::at_plane_widths(|client| {
-        let (shapes, values) = ([(48, 1), (17, 1), (48, 2), (16, 5)], [0, 1, 1 << 32, 1 << 32 | 1]);
+        let shapes = [(48, 1), (17, 1), (48, 2), (48, 3), (16, 3), (17, 3), (16, 5)];
+        let values = [0, 1, 1 << 32, 1 << 32 | 1];
         agrees_with_the_reference::<u64, Equal>(client, &shapes, &values, |a, b, _| a == b);
     });
 }
