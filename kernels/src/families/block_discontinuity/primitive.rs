@@ -74,6 +74,10 @@ impl<N: Size> Discontinuity<N> {
             // A shuffle that moves nothing keeps the compiler from dividing again at every use.
             slot = plane_shuffle_xor(slot, 0u32);
         }
+        if comptime!(shape.stores_one_neighbour(layout)) {
+            // With a bound on the slot, it needs one address for both of the exchange's sets.
+            slot &= 0xFFFF;
+        }
         let mut not_first = u32::cast_from(UNIT_POS_X != 0);
         let mut not_last = u32::cast_from(UNIT_POS_X != comptime!(shape.block - 1));
         if comptime!(shape.selects_by_multiplying(layout, 2) || shape.stores_neighbours(layout)) {

@@ -30,6 +30,10 @@ impl<N: Size> Discontinuity<N> {
             self.share_first(items);
             select(self.slot == comptime!(groups - 1), 0u32, self.slot + comptime!(groups + 1))
         };
+        sync_cube();
+
+        let mut adjacent =
+            if comptime!(upward) { self.moved_up(items) } else { self.moved_down(items) };
         if outermost && neighbour.exists {
             // Times 1, plus 0. The compiler then keeps a constant neighbour in registers, where it
             // would otherwise set them again for each store.
@@ -37,10 +41,6 @@ impl<N: Size> Discontinuity<N> {
             let zero = if comptime!(upward) { self.not_first } else { self.not_last };
             self.exchange.put(slot, neighbour.item * Vector::new(one) + Vector::new(zero));
         }
-        sync_cube();
-
-        let mut adjacent =
-            if comptime!(upward) { self.moved_up(items) } else { self.moved_down(items) };
         let receives = UNIT_POS_X % comptime!(shape.group) == receiving_lane;
         if receives && (!outermost || neighbour.exists) {
             adjacent = self.exchange.get(slot);
