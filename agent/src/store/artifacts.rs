@@ -28,6 +28,8 @@ pub struct Artifacts {
 pub struct Artifact {
     entry: Entry,
     manifest: Vec<Unpacked>,
+    /// Differs once the artifact has been unpacked again.
+    manifest_file: Option<Unpacked>,
 }
 
 /// Enough to notice, without reading it, that a file has been changed since it was verified.
@@ -61,12 +63,12 @@ impl Artifacts {
         let _alone = self.fetching.lock().unwrap_or_else(|poisoned| poisoned.into_inner());
         let entry = self.entry(hash)?;
         if let Some(manifest) = intact(&entry) {
-            return Ok(Artifact { entry, manifest });
+            return Ok(Artifact::new(entry, manifest));
         }
         let manifest = install(&entry, &fetch()?, hash)
             .with_context(|| format!("cannot unpack artifact {hash}"))?;
         self.cache.trim().context("cannot trim the artifact cache")?;
-        Ok(Artifact { entry, manifest })
+        Ok(Artifact::new(entry, manifest))
     }
 
     fn entry(&self, hash: &str) -> anyhow::Result<Entry> {
@@ -79,9 +81,11 @@ impl Artifacts {
 fn intact(entry: &Path) -> Option<Vec<Unpacked>> {
     let manifest: Vec<Unpacked> =
         serde_json::from_slice(&fs::read(entry.join(MANIFEST)).ok()?).ok()?;
-    let root = entry.join(ROOT);
-    let unchanged = |file: &Unpacked| Unpacked::at(&root, &file.path).as_ref() == Some(file);
-    manifest.iter().all(unchanged).then_some(manifest)
+    are_unchanged(&entry.join(ROOT), &manifest).then_some(manifest)
+}
+
+fn are_unchanged(root: &Path, files: &[Unpacked]) -> bool {
+    files.iter().all(|file| Unpacked::at(root, &file.path).as_ref() == Some(file))
 }
 
 fn install(entry: &Path, packed: &Path, hash: &str) -> anyhow::Result<Vec<Unpacked>> {
@@ -96,6 +100,17 @@ fn install(entry: &Path, packed: &Path, hash: &str) -> anyhow::Result<Vec<Unpack
 }
 
 impl Artifact {
+    fn new(entry: Entry, manifest: Vec<Unpacked>) -> Self {
+        let manifest_file = Unpacked::at(&entry, Path::new(MANIFEST));
+        Artifact { entry, manifest, manifest_file }
+    }
+
+    /// Whether its files have stayed as they were when it was got.
+    pub fn is_intact(&self) -> bool {
+        Unpacked::at(&self.entry, Path::new(MANIFEST)) == self.manifest_file
+            && are_unchanged(&self.root(), &self.manifest)
+    }
+
     pub fn root(&self) -> PathBuf {
         self.entry.join(ROOT)
     }

@@ -129,8 +129,8 @@ impl Job<'_> {
             let binaries = outputs.binaries.iter().map(|path| path.to_string_lossy().into_owned());
             (built.cases, built.unlisted) = (binaries.map(entry).collect(), true);
         } else {
-            let _unpacked = store.artifacts.get(&hash, || Ok::<_, WorkError>(packed.clone()))?;
-            built = self.list_built(built, build.grid)?;
+            let unpack = || store.artifacts.get(&hash, || Ok(packed.clone()));
+            built = self.list_built(&built, build.grid, unpack)?;
         }
         link.upload(&hash, &packed, self.stop)?;
         Ok(built)

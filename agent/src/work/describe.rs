@@ -15,7 +15,7 @@ use primfleet_proto::{
 use primfleet_suites::{HarnessError, Inputs, archive, cause_of_death};
 use prost::Message;
 
-use super::{Job, WorkError, invocation, time_limit, timer::OUTPUT_BYTES};
+use super::{Job, WorkError, invocation, job::with_intact, time_limit, timer::OUTPUT_BYTES};
 use crate::{process::End, store::Artifact};
 
 /// A runner's failure to describe costs the run only its descriptions.
@@ -32,27 +32,31 @@ impl<E: Into<WorkError>> From<E> for DescribeError {
 
 impl Job<'_> {
     pub(super) fn describe(&self, shard: &Shard) -> Result<Described, WorkError> {
-        match self.try_to_describe(shard) {
+        let get =
+            || Ok([self.artifact(&shard.base_artifact)?, self.artifact(&shard.head_artifact)?]);
+        with_intact(get, |artifacts| match self.try_to_describe(shard, artifacts) {
             Ok(described) => Ok(described),
             Err(DescribeError::Runner(problem)) => {
                 Ok(Described { problem, ..Described::default() })
             }
             Err(DescribeError::Work(error)) => Err(error),
-        }
+        })
     }
 
     /// Compiling is slow, so only the cases whose kernels differ are asked for their code objects.
-    fn try_to_describe(&self, shard: &Shard) -> Result<Described, DescribeError> {
-        let artifacts =
-            [self.artifact(&shard.base_artifact)?, self.artifact(&shard.head_artifact)?];
+    fn try_to_describe(
+        &self,
+        shard: &Shard,
+        artifacts: &[Artifact; 2],
+    ) -> Result<Described, DescribeError> {
         let everything = Vec::from_iter(0..shard.head_cases.len().min(shard.base_cases.len()));
-        let [mut base, mut head] = self.describe_sides(shard, &artifacts, &everything, None)?;
+        let [mut base, mut head] = self.describe_sides(shard, artifacts, &everything, None)?;
 
         let mut differing = everything;
         differing.retain(|&at| !base[at].has_same_kernels_as(&head[at]));
         let scratch = self.node.store.scratch()?;
         let root = scratch.path().join("objects");
-        let compiled = self.describe_sides(shard, &artifacts, &differing, Some(&root))?;
+        let compiled = self.describe_sides(shard, artifacts, &differing, Some(&root))?;
         for (side, compiled) in [&mut base, &mut head].into_iter().zip(compiled) {
             side.iter_mut().flat_map(|it| &mut it.kernels).for_each(|it| it.object.clear());
             differing.iter().zip(compiled).for_each(|(&at, it)| side[at].kernels = it.kernels);

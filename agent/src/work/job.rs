@@ -10,7 +10,7 @@ use primfleet_proto::{
 use primfleet_suites::{Binary, Harness};
 use tokio_util::sync::CancellationToken;
 
-use super::Node;
+use super::{Node, WorkError};
 use crate::{
     devices::Device,
     launcher::Launcher,
@@ -49,6 +49,15 @@ impl<'a> Job<'a> {
         } else {
             format!("{env:?} {wrapper}")
         }
+    }
+
+    pub(super) fn artifact(&self, hash: &str) -> Result<Artifact, WorkError> {
+        let scratch = self.node.store.scratch()?;
+        self.node.store.artifacts.get(hash, || {
+            let packed = scratch.path().join("artifact");
+            self.node.link.fetch_artifact(hash, &packed, self.stop)?;
+            Ok(packed)
+        })
     }
 
     /// For a build, which starts at the top of its checkout.
@@ -115,4 +124,19 @@ impl<'a> Job<'a> {
         process.command.args(args);
         Ok(process)
     }
+}
+
+/// Does `work`, and does it again on fresh copies if an artifact's files changed meanwhile. The
+/// second result stands, since binaries may rewrite their own files.
+pub(super) fn with_intact<T, const N: usize>(
+    get: impl Fn() -> Result<[Artifact; N], WorkError>,
+    work: impl Fn(&[Artifact; N]) -> Result<T, WorkError>,
+) -> Result<T, WorkError> {
+    let artifacts = get()?;
+    let result = work(&artifacts);
+    if artifacts.iter().all(Artifact::is_intact) {
+        return result;
+    }
+    tracing::warn!("an artifact changed while it was in use, so the work is done again");
+    work(&get()?)
 }

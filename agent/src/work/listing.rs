@@ -13,7 +13,8 @@ use primfleet_proto::{Built, ListedCase};
 use primfleet_suites::{Harness, HarnessError, Listing, cause_of_death, list_commands};
 
 use super::{
-    Job, WorkError, code::Digests, invocation, outputs::Outputs, time_limit, timer::OUTPUT_BYTES,
+    Job, WorkError, code::Digests, invocation, job::with_intact, outputs::Outputs, time_limit,
+    timer::OUTPUT_BYTES,
 };
 use crate::{process::End, store::Artifact};
 
@@ -23,8 +24,17 @@ const LISTING_LIMIT: Duration = Duration::from_secs(60);
 impl Job<'_> {
     /// Completes a build. Listing from its unpacked artifact proves that this holds all that the
     /// binaries need.
-    pub(super) fn list_built(&self, built: Built, grid: bool) -> Result<Built, WorkError> {
-        let (artifact, mut warnings) = (self.artifact(&built.artifact)?, built.warnings);
+    pub(super) fn list_built(
+        &self,
+        built: &Built,
+        grid: bool,
+        unpack: impl Fn() -> Result<Artifact, WorkError>,
+    ) -> Result<Built, WorkError> {
+        with_intact(|| Ok([unpack()?]), |[artifact]| self.list_from(artifact, built.clone(), grid))
+    }
+
+    fn list_from(&self, artifact: &Artifact, built: Built, grid: bool) -> Result<Built, WorkError> {
+        let mut warnings = built.warnings;
         let (root, workdir) = (artifact.root(), &self.recipe.workdir);
         let misconfigured = |reason| WorkError::misconfigured(reason, String::new());
         let outputs = Outputs::find(&root, self.recipe).map_err(misconfigured)?;
@@ -35,11 +45,11 @@ impl Job<'_> {
         } else if self.harness == Harness::Command {
             list_commands(&self.recipe.commands, &self.recipe.args).map_err(misconfigured)
         } else {
-            self.list_all(&artifact, &outputs.binaries, grid, &mut warnings)
+            self.list_all(artifact, &outputs.binaries, grid, &mut warnings)
         };
         let mut cases = cases.map_err(|error| error.with_warnings(&warnings))?;
         Digests::of(&root, &outputs)?.mark(&mut cases);
-        warnings.extend(self.advice_on_binaries(&artifact, &outputs));
+        warnings.extend(self.advice_on_binaries(artifact, &outputs));
         Ok(Built { cases, warnings, unlisted: false, ..built })
     }
 

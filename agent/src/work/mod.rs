@@ -227,7 +227,8 @@ impl Node {
             }
             Work::List(list) => {
                 let _no_build = self.quiet.read().unwrap_or_else(PoisonError::into_inner);
-                job.list_built(list.built.clone().unwrap_or_default(), list.grid)
+                let built = list.built.clone().unwrap_or_default();
+                job.list_built(&built, list.grid, || job.artifact(&built.artifact))
                     .map(Outcome::Built)
             }
             Work::Shard(shard) => {

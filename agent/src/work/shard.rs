@@ -10,7 +10,7 @@ use super::{
     message_size, package,
     round::{Round, SideWork},
 };
-use crate::{health::Redo, store::Artifact};
+use crate::health::Redo;
 
 impl Job<'_> {
     pub(super) fn measure(&self, shard: &Shard) -> Result<Measured, WorkError> {
@@ -51,15 +51,6 @@ impl Job<'_> {
             let discard = |invocation| Invocation { discarded: reason.clone(), ..invocation };
             invocations.extend(round.invocations.into_iter().map(discard));
         }
-    }
-
-    pub(super) fn artifact(&self, hash: &str) -> Result<Artifact, WorkError> {
-        let scratch = self.node.store.scratch()?;
-        self.node.store.artifacts.get(hash, || {
-            let packed = scratch.path().join("artifact");
-            self.node.link.fetch_artifact(hash, &packed, self.stop)?;
-            Ok(packed)
-        })
     }
 
     fn case_times(&self, hash: &str, shard: &Shard) -> CaseTimes {

@@ -35,6 +35,21 @@ fn a_build_keeps_its_leftovers_and_the_times_of_unchanged_files() {
 }
 
 #[test]
+fn an_artifact_that_is_damaged_during_its_listing_is_listed_again() {
+    let mut rig = Rig::started();
+    rig.recipe.files.push("at-listing".into());
+    for damage in ["truncate -s 7 cases", "rm cases", "rm -r $(dirname $PWD)"] {
+        rig.write("pending", "");
+        let script = format!("if rm $RIG/pending; then {damage}; fi");
+        let built = rig.build(&[("cases", "a true\nb true\n"), ("at-listing", &script)]);
+        assert_eq!(names(&built), ["a", "b"], "{damage}");
+        assert!(!rig.path("pending").exists());
+    }
+    let rewrites_its_own = rig.build(&[("at-listing", "echo c true >>cases")]);
+    assert_eq!(names(&rewrites_its_own), ["a", "b", "c"]);
+}
+
+#[test]
 fn an_earlier_commits_binary_is_never_passed_off() {
     let mut rig = Rig::started();
     rig.recipe.build = "sh build.sh".into();
