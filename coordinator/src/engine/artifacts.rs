@@ -52,12 +52,15 @@ impl Artifacts {
     }
 
     pub fn begin_upload(&self) -> Result<Upload> {
+        // A cache may be removed at any time.
+        fs::create_dir_all(&self.folder)?;
         let file = NamedTempFile::with_prefix_in(PARTIAL_PREFIX, &self.folder)?;
         Ok(Upload { file, hasher: Sha256::new(), bytes: 0 })
     }
 
     /// Deletes the least recently used artifacts past the limit, and returns their hashes.
     pub fn evict(&self, in_use: &[String]) -> Result<Vec<String>> {
+        fs::create_dir_all(&self.folder)?;
         let mut files = Vec::new();
         for entry in fs::read_dir(&self.folder)? {
             let entry = entry?;
@@ -142,6 +145,17 @@ mod tests {
             std::slice::from_ref(&oldest)
         );
         assert!(artifacts.touch(&needed) && artifacts.touch(&older) && !artifacts.touch(&oldest));
+    }
+
+    #[test]
+    fn a_removed_folder_is_made_again() {
+        let parent = tempfile::tempdir().unwrap();
+        let folder = parent.path().join("artifacts");
+        let artifacts = Artifacts::open(&folder, 0).unwrap();
+        fs::remove_dir(&folder).unwrap();
+        assert!(artifacts.evict(&[]).unwrap().is_empty());
+        fs::remove_dir(&folder).unwrap();
+        assert!(artifacts.touch(&store(&artifacts, b"aaaa", 0)));
     }
 
     #[test]
