@@ -9,6 +9,9 @@ pub enum RequestError {
     /// The request is sound, but the fleet or the run is not in a state to serve it.
     #[error("{0}")]
     NotNow(String),
+    /// The run ended without a report, and so will never have one.
+    #[error("{0}")]
+    NoReport(String),
 }
 
 impl RequestError {

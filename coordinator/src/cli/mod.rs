@@ -202,7 +202,10 @@ pub fn main() -> ExitCode {
 
 fn explain(error: &anyhow::Error) -> (String, ExitStatus) {
     let Some(status) = error.downcast_ref::<Status>() else {
-        let not_now = matches!(error.downcast_ref(), Some(RequestError::NotNow(_)));
+        let not_now = matches!(
+            error.downcast_ref(),
+            Some(RequestError::NotNow(_) | RequestError::NoReport(_))
+        );
         return (
             format!("{error:#}"),
             if not_now { ExitStatus::Incomplete } else { ExitStatus::BadInput },

@@ -200,9 +200,11 @@ impl Runs {
         let folder = self.folder(run).await?;
         if !folder.join(files::VERDICTS).exists() {
             let status = self.status(run).await?;
-            let problem = status.problems.last().filter(|it| it.arch.is_empty());
-            let cause = problem.map_or("its files are gone from the dataset", |it| &it.message);
-            bail!(RequestError::NotNow(format!("run {run} has no verdicts: {cause}")));
+            let because = |cause: &str| format!("run {run} has no verdicts: {cause}");
+            bail!(match status.problems.last().filter(|it| it.arch.is_empty()) {
+                Some(problem) => RequestError::NoReport(because(&problem.message)),
+                None => RequestError::NotNow(because("its files are gone from the dataset")),
+            });
         }
         Ok(folder)
     }

@@ -98,6 +98,25 @@ fn a_report_that_cannot_be_written_is_kept_until_it_can_or_is_cancelled() {
 }
 
 #[test]
+fn a_night_whose_report_is_cancelled_ends_at_its_next_try() {
+    let scratch = with_nightly();
+    night(&scratch, 1e3).expect(0);
+    scratch.write("data/dataset/suite=demo/run=2", "in the way");
+    scratch.commit_cases("a change", &[("a/x", 1e3, "ok")]);
+    let served = scratch.serve(&[]);
+    let agents = served.agents(1);
+    served.run(&["nightly", "--wait"]).expect(3).says("cannot be written yet");
+    served.run(&["cancel", "2"]).expect(0);
+    // A restart brings the next try forward.
+    drop((served, agents));
+    let served = scratch.serve(&[]);
+    let _agents = served.agents(1);
+    wait_until("it is given up", || served.run(&["nights", "--json"]).stdout.contains("given up"));
+    scratch.commit_cases("slower", &[("a/x", 2e3, "ok")]);
+    served.run(&["nightly", "--wait"]).expect(1);
+}
+
+#[test]
 fn a_night_ends_though_its_bisection_is_damaged() {
     let scratch = with_nightly();
     night(&scratch, 1e3).expect(0);

@@ -86,7 +86,9 @@ fn to_status(error: anyhow::Error) -> Status {
         _ if is_disk_full(&error) => {
             Status::resource_exhausted(format!("the coordinator's disk is full: {message}"))
         }
-        Some(RequestError::NotNow(_)) => Status::failed_precondition(message),
+        Some(RequestError::NotNow(_) | RequestError::NoReport(_)) => {
+            Status::failed_precondition(message)
+        }
         None => {
             tracing::error!("{message}");
             Status::internal(message)

@@ -113,7 +113,7 @@ impl IntoResponse for Failed {
         let status = match self.0.downcast_ref() {
             Some(RequestError::BadInput(_)) => StatusCode::BAD_REQUEST,
             Some(RequestError::NotFound(_)) => StatusCode::NOT_FOUND,
-            Some(RequestError::NotNow(_)) => StatusCode::CONFLICT,
+            Some(RequestError::NotNow(_) | RequestError::NoReport(_)) => StatusCode::CONFLICT,
             None => {
                 tracing::error!("{:#}", self.0);
                 StatusCode::INTERNAL_SERVER_ERROR

@@ -81,7 +81,9 @@ impl Nightly {
                             .min(DISK_RETRY);
                     }
                     Err(error) => {
-                        failures += 1;
+                        let is_final =
+                            matches!(error.downcast_ref(), Some(RequestError::NoReport(_)));
+                        failures = if is_final { ATTEMPTS } else { failures + 1 };
                         pause = self.record_failure(&suite, format!("{error:#}"), failures).await;
                         failures %= ATTEMPTS;
                     }
@@ -150,8 +152,11 @@ impl Nightly {
             finish(&mut night, ExitStatus::Incomplete, format, "");
             store.save_night(&night)
         });
-        if let Err(error) = record.await {
-            tracing::error!(suite, "{error:#}");
+        match record.await {
+            // The next night need not wait.
+            Ok(()) if failures >= ATTEMPTS => return POLL,
+            Ok(()) => {}
+            Err(error) => tracing::error!(suite, "{error:#}"),
         }
         let next = self.schedule(suite).ok().and_then(|schedule| schedule.due(now));
         Duration::from_millis(next.map_or(RETRY_MS, |next| RETRY_MS.min(next - now)))
